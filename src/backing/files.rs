@@ -1,0 +1,147 @@
+//! Calls on open files and directories. Reads and writes come here only without passthrough.
+
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use rustix::fs::{self, FallocateFlags, FileType, OFlags, RawDir, SeekFrom};
+
+use super::{Backing, Caller, Handle, HandleId, NodeId, Opener, ROOT, attributes};
+use crate::sys::{Errno, ErrorExt, creds};
+
+/// The flags for the worker's own descriptor. The kernel sees to the rest on the caller's: it
+/// turns `O_APPEND` into offsets, `O_DSYNC` into fsyncs, and `O_TRUNC` into a request of its own.
+pub(super) fn real_flags(flags: OFlags) -> OFlags {
+    flags & (OFlags::WRONLY | OFlags::RDWR | OFlags::NOATIME)
+}
+
+impl Backing {
+    pub fn open(
+        &self,
+        caller: &Caller,
+        opener: Opener,
+        node: NodeId,
+        flags: OFlags,
+    ) -> io::Result<Arc<Handle>> {
+        if let Ok(handle) = self.handles.get(caller.request) {
+            return Ok(handle);
+        }
+        let mut kept = real_flags(flags) | (flags & OFlags::DIRECTORY);
+        let file = match self.open_real(node, kept) {
+            // A file with `chattr +a`.
+            Err(error) if error.is(Errno::PERM) && flags.contains(OFlags::APPEND) => {
+                kept |= OFlags::APPEND;
+                self.open_real(node, kept)?
+            }
+            file => file?,
+        };
+        self.handles.add(caller, opener, node, kept, file)
+    }
+
+    pub fn read(&self, handle: HandleId, offset: u64, size: u32) -> io::Result<Vec<u8>> {
+        let handle = self.handles.get(handle)?;
+        let (mut bytes, mut filled) = (vec![0; size as usize], 0);
+        // The kernel takes a short read for the end of the file.
+        while filled < bytes.len() {
+            match handle.file()?.read_at(&mut bytes[filled..], offset + filled as u64)? {
+                0 => break,
+                length => filled += length,
+            }
+        }
+        bytes.truncate(filled);
+        Ok(bytes)
+    }
+
+    pub fn write(
+        &self,
+        handle: HandleId,
+        offset: u64,
+        bytes: &[u8],
+        drop_set_id: bool,
+    ) -> io::Result<usize> {
+        let handle = self.handles.get(handle)?;
+        let file = handle.file()?;
+        if drop_set_id {
+            attributes::drop_set_id(file)?;
+        }
+        // As the opener, since the write-back of a mapping names no caller.
+        creds::acting_as(handle.info.opener.user, || file.write_at(bytes, offset))
+    }
+
+    pub fn allocate(
+        &self,
+        caller: &Caller,
+        handle: &Handle,
+        mode: FallocateFlags,
+        offset: u64,
+        length: u64,
+    ) -> io::Result<()> {
+        creds::acting_as(caller.user, || Ok(fs::fallocate(handle.file()?, mode, offset, length)?))
+    }
+
+    /// The kernel asks only for `SEEK_DATA` and `SEEK_HOLE`.
+    pub fn seek(&self, handle: HandleId, offset: i64, whence: i32) -> io::Result<u64> {
+        let offset = u64::try_from(offset).map_err(|_| Errno::NXIO)?;
+        let target = match whence {
+            libc::SEEK_DATA => SeekFrom::Data(offset),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset),
+            _ => return Err(Errno::INVAL.into()),
+        };
+        Ok(fs::seek(self.handles.get(handle)?.file()?, target)?)
+    }
+
+    pub fn copy_range(
+        &self,
+        caller: &Caller,
+        (from, mut from_offset): (HandleId, u64),
+        (to, mut to_offset): (HandleId, u64),
+        length: u64,
+    ) -> io::Result<usize> {
+        let (from, to) = (self.handles.get(from)?, self.handles.get(to)?);
+        // The reply has 32 bits for the count.
+        let length = length.min(1 << 30) as usize;
+        creds::acting_as(caller.user, || {
+            let (from, to) = (from.file()?, to.file()?);
+            Ok(fs::copy_file_range(from, Some(&mut from_offset), to, Some(&mut to_offset), length)?)
+        })
+    }
+
+    /// Gives `add` the inode number, next offset, type and name of each entry, until it is full.
+    ///
+    /// The offsets are the real filesystem's, so they still hold for the next worker.
+    pub fn read_dir(
+        &self,
+        handle: HandleId,
+        offset: u64,
+        mut add: impl FnMut(u64, u64, FileType, &OsStr) -> bool,
+    ) -> io::Result<()> {
+        let handle = self.handles.get(handle)?;
+        let dir = handle.file()?;
+        fs::seek(dir, SeekFrom::Start(offset))?;
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut entries = RawDir::new(dir, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if handle.info.node == ROOT && name == self.annex.name {
+                continue;
+            }
+            // fuser has no way to say "unknown".
+            let kind = match entry.file_type() {
+                FileType::Unknown if name == "." || name == ".." => FileType::Directory,
+                FileType::Unknown => match fs::statat(dir, name, fs::AtFlags::SYMLINK_NOFOLLOW) {
+                    Ok(stat) => FileType::from_raw_mode(stat.st_mode),
+                    Err(_) => continue,
+                },
+                kind => kind,
+            };
+            if add(entry.ino(), entry.next_entry_cookie(), kind, name) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! Open files and directories.
+//!
+//! A handle's number is the id of the request that opened it. So when the kernel sends an open
+//! again after a crash, it finds the handle that the dead worker made, and none is leaked.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use dashmap::{DashMap, Entry};
+use rustc_hash::FxBuildHasher;
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, NodeId};
+use crate::memory::{Memory, Region, Table};
+use crate::sys::creds::{self, User};
+use crate::sys::mapping::Words;
+use crate::sys::{self, Errno, Stat, device};
+
+pub type HandleId = u64;
+
+/// More than the worker has threads, each of which can die between making an id and recording it.
+const UNRECORDED_IDS: u32 = 64;
+/// Stands in for whoever may write to a file of root's that others can write to.
+const STRANGER: User = User { uid: 65533, gid: 65533 };
+
+/// Keeps descriptors open across the death of this process.
+///
+/// The kernel reports a write-back error once per descriptor. If the worker is killed between an
+/// fsync that failed and its reply, only a descriptor that was never synced still has the error.
+pub trait Keeper: Send + Sync {
+    fn keep(&self, handle: HandleId, witness: BorrowedFd<'_>);
+    fn release(&self, handle: HandleId);
+}
+
+/// What ties the handle table to a live mount.
+pub struct Connection {
+    /// `/dev/fuse`, if the kernel takes over reads and writes.
+    pub passthrough: Option<OwnedFd>,
+    pub keeper: Arc<dyn Keeper>,
+}
+
+/// Who opened a file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Opener {
+    pub user: User,
+    pub process: u32,
+    /// A mark of the layer above, kept here so that it lives exactly as long as the handle.
+    pub tag: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct HandleInfo {
+    pub node: NodeId,
+    pub opener: Opener,
+    pub backing_id: Option<u32>,
+    flags: u32,
+    /// A write-back error from before this worker, and the fsync request that was given it.
+    owed: Option<(i32, Option<u64>)>,
+}
+
+impl HandleInfo {
+    pub fn reads(&self) -> bool {
+        self.flags & OFlags::WRONLY.bits() == 0
+    }
+
+    pub fn writes(&self) -> bool {
+        self.flags & (OFlags::WRONLY | OFlags::RDWR).bits() != 0
+    }
+}
+
+pub struct Handle {
+    pub id: HandleId,
+    pub info: HandleInfo,
+    /// `None` if a new worker could not open it again.
+    file: Option<File>,
+    witnessed: AtomicBool,
+    /// Opened under an earlier worker, which may have left a witness with the keeper.
+    inherited: bool,
+    owes_error: AtomicBool,
+}
+
+impl Handle {
+    fn new(id: HandleId, info: HandleInfo, file: Option<File>, inherited: bool) -> Arc<Self> {
+        let owes_error = info.owed.is_some().into();
+        Arc::new(Self { id, info, file, witnessed: false.into(), inherited, owes_error })
+    }
+
+    pub fn file(&self) -> io::Result<&File> {
+        Ok(self.file.as_ref().ok_or(Errno::IO)?)
+    }
+}
+
+pub struct Handles {
+    saved: Table<HandleInfo>,
+    last_backing_id: Words,
+    /// Lock order: a shard of `by_node`, then one of `by_id`.
+    by_node: DashMap<NodeId, Vec<Arc<Handle>>, FxBuildHasher>,
+    by_id: DashMap<HandleId, Arc<Handle>, FxBuildHasher>,
+    connection: Option<Connection>,
+    fsyncs: AtomicU64,
+}
+
+impl Handles {
+    pub(super) fn new(memory: &Memory, connection: Option<Connection>) -> io::Result<Self> {
+        Ok(Self {
+            saved: memory.table(Region::Handles)?,
+            last_backing_id: memory.words(Region::LastBackingId, 1)?,
+            by_node: DashMap::default(),
+            by_id: DashMap::default(),
+            connection,
+            fsyncs: AtomicU64::new(0),
+        })
+    }
+
+    /// Opens again what the last worker had open. `failed` are the handles whose witnesses saw an
+    /// error, which every handle on the same file then owes to its next fsync.
+    pub(super) fn resume(
+        &self,
+        failed: &[(HandleId, i32)],
+        reopen: impl Fn(NodeId, OFlags) -> io::Result<File>,
+    ) -> io::Result<()> {
+        let node_of = |&(id, errno): &(HandleId, i32)| Some((self.saved.get(id)?.node, errno));
+        let failed: Vec<(NodeId, i32)> = failed.iter().filter_map(node_of).collect();
+        let mut saved = self.saved.entries();
+        for (id, info) in &mut saved {
+            if let Some(&(_, errno)) = failed.iter().find(|(node, _)| *node == info.node) {
+                info.owed = Some((errno, None));
+                self.saved.insert(*id, *info)?;
+            }
+            let file = reopen(info.node, OFlags::from_bits_retain(info.flags));
+            let file =
+                file.inspect_err(|error| log::error!("cannot reopen inode {}: {error}", info.node));
+            self.index(
+                &mut self.by_node.entry(info.node).or_default(),
+                Handle::new(*id, *info, file.ok(), true),
+            );
+        }
+        if let Some(device) = self.device() {
+            // The kernel counts ids upwards. A stray one would pin its file's blocks for good.
+            let last = self.last_backing_id[0].load(Relaxed) as u32;
+            for id in last.saturating_sub(UNRECORDED_IDS)..last.saturating_add(UNRECORDED_IDS) {
+                if saved.iter().all(|(_, info)| info.backing_id != Some(id)) {
+                    let _ = device::close_backing(device, id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn device(&self) -> Option<&OwnedFd> {
+        self.connection.as_ref()?.passthrough.as_ref()
+    }
+
+    pub fn get(&self, id: HandleId) -> io::Result<Arc<Handle>> {
+        Ok(self.by_id.get(&id).ok_or(Errno::BADF)?.clone())
+    }
+
+    pub fn on_node(&self, node: NodeId) -> Vec<Arc<Handle>> {
+        self.by_node.get(&node).map(|handles| handles.clone()).unwrap_or_default()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Handle>> {
+        self.by_id.iter().map(|handle| handle.clone()).collect()
+    }
+
+    fn index(&self, siblings: &mut Vec<Arc<Handle>>, handle: Arc<Handle>) {
+        self.by_id.insert(handle.id, handle.clone());
+        siblings.push(handle);
+    }
+
+    pub(super) fn add(
+        &self,
+        caller: &Caller,
+        opener: Opener,
+        node: NodeId,
+        flags: OFlags,
+        file: File,
+    ) -> io::Result<Arc<Handle>> {
+        let mut siblings = self.by_node.entry(node).or_default();
+        // The kernel fails an open whose id, or lack of one, differs from the inode's other opens.
+        let backing_id = match siblings.first() {
+            Some(sibling) => sibling.info.backing_id,
+            None if flags.contains(OFlags::DIRECTORY) => None,
+            None => self.register(&file, opener.user),
+        };
+        let info = HandleInfo { node, opener, backing_id, flags: flags.bits(), owed: None };
+        self.saved.insert(caller.request, info)?;
+        let handle = Handle::new(caller.request, info, Some(file), false);
+        self.index(&mut siblings, handle.clone());
+        drop(siblings);
+        if backing_id.is_none() && !flags.contains(OFlags::DIRECTORY) {
+            // No backing file holds the inode, so it would go with the worker once unlinked.
+            self.witness(&handle)?;
+        }
+        Ok(handle)
+    }
+
+    /// Passthrough writes run with the credentials of whoever registered the file, for all of its
+    /// openers. Those are root's, with the reserved blocks, only if nobody else can write to it.
+    fn register(&self, file: &File, opener: User) -> Option<u32> {
+        let device = self.device()?;
+        let writer = match Stat::of(file).ok()? {
+            _ if opener.uid != 0 => opener,
+            stat if stat.uid != 0 => User { uid: stat.uid, gid: stat.gid },
+            stat if stat.mode & 0o022 != 0 => STRANGER,
+            _ => opener,
+        };
+        let id = creds::acting_as(writer, || device::open_backing(device, file))
+            .inspect_err(|error| log::warn!("serving a file without passthrough: {error}"))
+            .ok()?;
+        self.last_backing_id[0].store(id.into(), Relaxed);
+        Some(id)
+    }
+
+    fn witness(&self, handle: &Handle) -> io::Result<()> {
+        if let Some(connection) = &self.connection
+            && !handle.witnessed.swap(true, Relaxed)
+        {
+            match sys::reopen(handle.file()?, OFlags::RDONLY) {
+                Ok(witness) => connection.keeper.keep(handle.id, witness.as_fd()),
+                Err(error) => log::debug!("no witness for inode {}: {error}", handle.info.node),
+            }
+        }
+        Ok(())
+    }
+
+    /// How many fsyncs this worker has begun.
+    pub fn fsyncs(&self) -> u64 {
+        self.fsyncs.load(Relaxed)
+    }
+
+    pub fn fsync(&self, request: u64, id: HandleId, data_only: bool) -> io::Result<()> {
+        self.fsyncs.fetch_add(1, Relaxed);
+        let handle = self.get(id)?;
+        self.witness(&handle)?;
+        let file = handle.file()?;
+        let synced = if data_only { file.sync_data() } else { file.sync_all() };
+        crate::fault::step("fsync.reply")?;
+        if handle.owes_error.load(Relaxed) {
+            self.pay_error(&handle, request)?;
+        }
+        synced
+    }
+
+    /// Fails one fsync request, as often as the kernel sends it, and forgets the error at the next.
+    fn pay_error(&self, handle: &Handle, request: u64) -> io::Result<()> {
+        let errno = self.saved.update(handle.id, |info| {
+            let owed = &mut info.as_mut()?.owed;
+            let (errno, told) = owed.take()?;
+            told.is_none_or(|told| told == request).then(|| owed.insert((errno, Some(request))).0)
+        })?;
+        handle.owes_error.store(errno.is_some(), Relaxed);
+        errno.map_or(Ok(()), |errno| Err(io::Error::from_raw_os_error(errno)))
+    }
+
+    /// Closes a handle. One that is already gone was closed by the last worker.
+    pub fn release(&self, id: HandleId) -> Option<Arc<Handle>> {
+        let handle = self.get(id).ok()?;
+        if let Some(connection) = &self.connection
+            && (handle.witnessed.load(Relaxed) || handle.inherited)
+        {
+            connection.keeper.release(id);
+        }
+        if let Entry::Occupied(mut siblings) = self.by_node.entry(handle.info.node) {
+            siblings.get_mut().retain(|sibling| sibling.id != id);
+            self.by_id.remove(&id);
+            self.saved.remove(id);
+            if siblings.get().is_empty() {
+                if let (Some(device), Some(backing_id)) = (self.device(), handle.info.backing_id) {
+                    let _ = device::close_backing(device, backing_id);
+                }
+                siblings.remove();
+            }
+        }
+        Some(handle)
+    }
+}

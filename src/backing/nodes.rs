@@ -1,0 +1,182 @@
+//! The inodes that the kernel knows, and how to find each again.
+//!
+//! A node's id is its real inode number, which fuser also reports as `st_ino`. The table holds no
+//! descriptors: they would run out, pin purged files, and die with the worker.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::memory::{Memory, Region, Table};
+use crate::sys::{self, Dir, Errno, FileHandle, Stat};
+
+pub type NodeId = u64;
+pub const ROOT: NodeId = 1;
+
+/// Flipped in the ids of the annex, so that a file there is not the node that a daemon has open.
+const ANNEX_BIT: u64 = 1 << 63;
+const MAX_DEPTH: usize = 1 << 16;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Node {
+    lookups: u64,
+    pub generation: u32,
+    pub in_annex: bool,
+    pub handle: Option<FileHandle>,
+    /// The [`super::Opener::tag`] of whoever made the file, if that was since it was cached.
+    pub creator: Option<u64>,
+    /// The parent and the name that it last went by. `None` once that name is deleted.
+    pub place: Option<(NodeId, OsString)>,
+}
+
+/// A node as the kernel is told about it.
+pub struct Entry {
+    pub node: NodeId,
+    pub generation: u32,
+    pub in_annex: bool,
+    /// False once the name that it last went by is deleted.
+    pub named: bool,
+    pub stat: Stat,
+}
+
+pub(super) struct Nodes {
+    table: Table<Node>,
+    root: Dir,
+    root_stat: Stat,
+    /// Whether this process may open handles. If not, a node is found by its last name.
+    pub by_handle: bool,
+}
+
+impl Nodes {
+    pub fn open(memory: &Memory, root: Dir) -> io::Result<Self> {
+        let probe = FileHandle::of(&root).and_then(|handle| handle.open(&root, OFlags::PATH));
+        Ok(Self {
+            table: memory.table(Region::Nodes)?,
+            root_stat: Stat::of(&root)?,
+            by_handle: probe.is_ok(),
+            root,
+        })
+    }
+
+    /// Maps an inode number to a node id, and back: FUSE wants the root to be 1.
+    pub fn id(&self, number: u64) -> u64 {
+        match number {
+            ROOT => self.root_stat.ino,
+            _ if number == self.root_stat.ino => ROOT,
+            _ => number,
+        }
+    }
+
+    pub fn get(&self, id: NodeId) -> io::Result<Node> {
+        match id {
+            ROOT => Ok(Node::default()),
+            _ => Ok(self.table.get(id).ok_or(Errno::STALE)?),
+        }
+    }
+
+    /// Counts one more lookup of the inode `fd`.
+    pub fn remember(&self, at: Sighting<'_>, fd: impl AsFd) -> io::Result<Entry> {
+        let stat = Stat::of(&fd)?;
+        // Inode numbers are unique only within one filesystem, or one btrfs subvolume.
+        if stat.dev != self.root_stat.dev {
+            return Err(Errno::XDEV.into());
+        }
+        let id = self.id(stat.ino) ^ if at.in_annex { ANNEX_BIT } else { 0 };
+        let handle = FileHandle::of(&fd).ok();
+        let place = at.name.map(|name| (at.parent, name.to_owned()));
+        let generation = self.table.update(id, |slot| {
+            let known = slot.is_some();
+            let node = slot.get_or_insert_default();
+            // A new generation makes the kernel drop what it has under this id: an earlier file
+            // with the same number, or a restored directory that it has marked as dead.
+            let reused = at.created || node.handle != handle;
+            if known && (reused || (stat.is_dir() && node.place.is_none())) {
+                node.generation = node.generation.wrapping_add(1);
+            }
+            // The kernel revalidates names without a lock, so a rename may have overtaken us.
+            if !known || reused || (node.place != place && at.still_names(&stat)) {
+                node.place = place;
+            }
+            if reused {
+                node.creator = at.creator;
+            }
+            node.lookups += 1;
+            node.in_annex = at.in_annex;
+            node.handle = handle;
+            node.generation
+        })?;
+        Ok(Entry { node: id, generation, in_annex: at.in_annex, named: true, stat })
+    }
+
+    pub fn forget(&self, id: NodeId, lookups: u64) -> io::Result<()> {
+        self.table.update(id, |slot| {
+            slot.take_if(|node| {
+                node.lookups = node.lookups.saturating_sub(lookups);
+                node.lookups == 0
+            });
+        })
+    }
+
+    /// Records where an inode is now, if the kernel knows it.
+    pub fn set_place(&self, ino: u64, place: Option<(NodeId, &OsStr)>) -> io::Result<()> {
+        self.table.update(self.id(ino), |slot| {
+            if let Some(node) = slot {
+                node.place = place.map(|(parent, name)| (parent, name.to_owned()));
+            }
+        })
+    }
+
+    /// The node's path below the root, by the names that it and its parents last went by.
+    pub fn path(&self, mut id: NodeId) -> io::Result<PathBuf> {
+        let mut names = Vec::new();
+        while id != ROOT {
+            // Renames made round the mount can leave a loop in the remembered names.
+            let place = self.get(id)?.place.filter(|_| names.len() < MAX_DEPTH);
+            let (parent, name) = place.ok_or(Errno::STALE)?;
+            names.push(name);
+            id = parent;
+        }
+        Ok(names.iter().rev().collect())
+    }
+
+    /// Finds a node by its path. `ESTALE` makes the kernel look the name up afresh and try again.
+    pub fn pin_by_name(
+        &self,
+        id: NodeId,
+        node: &Node,
+        annex: &super::Annex,
+    ) -> io::Result<OwnedFd> {
+        let path = self.path(id)?;
+        let (top, path) = match path.strip_prefix(annex.name) {
+            Ok(rest) => (&annex.dir, rest),
+            Err(_) => (&self.root, path.as_path()),
+        };
+        let (parent, name) = sys::split(path);
+        let name = if name.is_empty() { OsStr::new(".") } else { name };
+        let fd = sys::optional(top.subdir(parent).and_then(|dir| dir.pin(name)))?;
+        let fd = fd.ok_or(Errno::STALE)?;
+        let found = self.id(Stat::of(&fd)?.ino) ^ if node.in_annex { ANNEX_BIT } else { 0 };
+        if found == id { Ok(fd) } else { Err(Errno::STALE.into()) }
+    }
+}
+
+/// Where an inode was just seen.
+pub(super) struct Sighting<'a> {
+    pub parent: NodeId,
+    pub dir: &'a Dir,
+    /// `None` for an `O_TMPFILE`.
+    pub name: Option<&'a OsStr>,
+    pub in_annex: bool,
+    pub created: bool,
+    pub creator: Option<u64>,
+}
+
+impl Sighting<'_> {
+    fn still_names(&self, stat: &Stat) -> bool {
+        self.name.is_some_and(|name| self.dir.stat(name).is_ok_and(|now| now.ino == stat.ino))
+    }
+}

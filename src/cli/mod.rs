@@ -1,0 +1,113 @@
+//! Arguments in, tables or JSON out. Each command has a file, with its arguments and its `run`.
+
+mod allow;
+mod check;
+mod dismiss;
+mod export;
+mod lease;
+mod list;
+mod mount;
+mod outcomes;
+mod output;
+mod policy;
+mod purge;
+mod reload;
+mod restore;
+mod select;
+mod status;
+mod unmount;
+mod upgrade;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::daemon;
+use crate::error::{Error, Result};
+use output::Output;
+
+const EXAMPLES: &str = "\
+Examples:
+  walguard mount /srv/wal                guard a directory in place
+  walguard list /srv/wal --since 2h      what was deleted, and by whom
+  walguard restore /srv/wal --unsafe     put back what was still needed
+
+Exit status: 0 done, 1 failed or found something, 2 wrong usage or a bad policy.";
+
+/// Keeps the logs and archives that a storage daemon still needs from being deleted
+#[derive(Parser)]
+#[command(name = "walguard", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON instead of text
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Mount(mount::Args),
+    Unmount(unmount::Args),
+    Reload(reload::Args),
+    Upgrade(upgrade::Args),
+    Status(status::Args),
+    Why(why::Args),
+    List(list::Args),
+    Restore(restore::Args),
+    Dismiss(dismiss::Args),
+    Purge(purge::Args),
+    Allow(allow::Args),
+    Check(check::Args),
+    #[command(subcommand)]
+    Lease(lease::Args),
+    #[command(subcommand)]
+    Policy(policy::Args),
+    #[command(hide = true)]
+    Worker,
+}
+
+/// Runs the `walguard` command with this process's arguments.
+///
+/// A mount runs the current executable again for its worker, so call this first thing in `main`.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    daemon::logging::init();
+    let mut out = Output::new(cli.json);
+    let outcome = cli.command.run(&mut out);
+    match out.finish().and(outcome) {
+        Ok(code) => code,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+impl Command {
+    fn run(self, out: &mut Output) -> Result<ExitCode> {
+        match self {
+            Self::Mount(args) => args.run(out),
+            Self::Unmount(args) => args.run(out),
+            Self::Reload(args) => args.run(out),
+            Self::Upgrade(args) => args.run(out),
+            Self::Status(args) => args.run(out),
+            Self::Why(args) => args.run(out),
+            Self::List(args) => args.run(out),
+            Self::Restore(args) => args.run(out),
+            Self::Dismiss(args) => args.run(out),
+            Self::Purge(args) => args.run(out),
+            Self::Allow(args) => args.run(out),
+            Self::Check(args) => args.run(out),
+            Self::Lease(args) => args.run(out),
+            Self::Policy(args) => args.run(out),
+            Self::Worker => daemon::worker::run().map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+/// Exit status 0 or 1.
+fn status_for(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

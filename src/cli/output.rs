@@ -1,0 +1,143 @@
+//! Standard output: text or JSON, colour only on a terminal, and no fuss when a pipe closes.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::process::ExitCode;
+
+use clap::builder::styling::{AnsiColor, Style};
+use comfy_table::{CellAlignment, Table, presets};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::error::{Cannot, Result};
+use crate::policy::units::age;
+use crate::quarantine::Who;
+use crate::sys;
+use crate::text::{self, inert};
+
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const STRONG: Style = Style::new().bold();
+
+pub struct Output {
+    pub is_json: bool,
+    has_colour: bool,
+    stdout: BufWriter<Stdout>,
+    /// The first write error. A command still runs to its end, and keeps its exit status.
+    failure: Option<io::Error>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let has_colour = wanted
+            && io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { is_json, has_colour, stdout: BufWriter::new(io::stdout()), failure: None }
+    }
+
+    pub fn line(&mut self, text: impl Display) {
+        if self.failure.is_none() {
+            self.failure = writeln!(self.stdout, "{text}").err();
+        }
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) {
+        match text::json(value) {
+            Ok(line) => self.line(line),
+            Err(error) => self.failure = Some(error.into()),
+        }
+    }
+
+    /// Prints `value` with `--json`, and otherwise lets `text` print. The command has succeeded.
+    pub fn show<T: Serialize>(
+        &mut self,
+        value: &T,
+        text: impl FnOnce(&mut Self, &T),
+    ) -> Result<ExitCode> {
+        if self.is_json {
+            self.json(value)
+        } else {
+            text(self, value)
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn paint(&self, style: Style, text: impl Display) -> String {
+        if self.has_colour { format!("{style}{text}{style:#}") } else { text.to_string() }
+    }
+
+    /// Aligned columns of inert text. With no `header`, the rows stand alone.
+    pub fn table<const N: usize>(
+        &mut self,
+        indent: u16,
+        header: Option<[&str; N]>,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).add_rows(rows);
+        header.map(|header| table.set_header(header));
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if index == 0 { indent } else { 0 }, 2));
+            if header.is_some_and(|header| header[index] == "SIZE") {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.lines().for_each(|line| self.line(line.trim_end()));
+    }
+
+    /// Returns whether anyone is still reading.
+    pub fn flush(&mut self) -> bool {
+        if self.failure.is_none() {
+            self.failure = self.stdout.flush().err();
+        }
+        self.failure.is_none()
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.flush();
+        match self.failure.take() {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(error).cannot("write the output")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A line on standard error.
+pub fn complain(message: impl Display) {
+    let _ = writeln!(io::stderr(), "walguard: {message}");
+}
+
+pub fn ago(time: Timestamp) -> String {
+    format!("{} ago", text::duration(age(Timestamp::now(), time)))
+}
+
+pub fn entries(count: u64) -> String {
+    text::count(count, "entry", "entries")
+}
+
+pub fn user(uid: u32) -> String {
+    sys::user_name(uid).map_or_else(|| format!("uid {uid}"), |name| inert(&name).to_string())
+}
+
+/// The command line, and then whatever else is known of a deleter.
+pub fn who(who: &Who) -> String {
+    let parent = who
+        .parent
+        .as_ref()
+        .zip(who.parent_pid)
+        .map(|(name, pid)| format!("parent {} {pid}", inert(name)));
+    let details = [
+        Some(format!("pid {}", who.pid)),
+        who.uid.map(|uid| format!("user {}", user(uid))),
+        parent,
+        who.unit.as_ref().map(|unit| format!("unit {}", inert(unit))),
+    ];
+    format!(
+        "`{}` ({})",
+        inert(&who.command),
+        details.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    )
+}

@@ -1,0 +1,103 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::Output;
+use crate::daemon::read_policy;
+use crate::error::{Error, Result};
+use crate::lease::readers;
+use crate::policy::{PROFILES, Policy, profile_text};
+use crate::text::{count, inert};
+
+/// Check a policy file, or print a built-in profile
+#[derive(clap::Subcommand)]
+pub enum Args {
+    /// Check a policy file, and say how it is read
+    #[command(after_help = "Example:\n  walguard policy check /etc/walguard/wal.toml")]
+    Check {
+        /// The policy file
+        file: PathBuf,
+    },
+    /// Print a profile, which is an ordinary policy file
+    #[command(after_help = "Example:\n  walguard policy show generic > my-policy.toml")]
+    Show {
+        /// Without one, the profiles' names are printed
+        profile: Option<String>,
+    },
+}
+
+impl Args {
+    pub fn run(self, out: &mut Output) -> Result<ExitCode> {
+        match self {
+            Self::Check { file } => {
+                let policy = read_policy(Some(&file), None)?.parse(&readers::specs())?;
+                out.show(&summary(&policy), |out, _| describe(out, &policy))
+            }
+            Self::Show { profile: Some(name) } => {
+                let text = profile_text(&name).map_err(Error::Invalid)?;
+                out.show(&json!({ "profile": name, "text": text }), |out, _| {
+                    out.line(text.trim_end())
+                })
+            }
+            Self::Show { profile: None } => {
+                let names: Vec<&str> = PROFILES.iter().map(|(name, _)| *name).collect();
+                out.show(&names, |out, names| out.line(names.join("\n")))
+            }
+        }
+    }
+}
+
+fn summary(policy: &Policy) -> serde_json::Value {
+    let retention = &policy.quarantine;
+    let texts = |patterns: &[crate::policy::pattern::Pattern]| {
+        patterns.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let rules: Vec<_> = policy
+        .rules
+        .iter()
+        .map(|rule| json!({ "name": rule.name, "kind": rule.kind, "covers": texts(&rule.covers), "conditions": rule.condition_texts() }))
+        .collect();
+    json!({
+        "ok": true,
+        "profile": policy.profile,
+        "mode": policy.mode,
+        "on_alarm": policy.on_alarm,
+        "quarantine": {
+            "keep_routine_seconds": retention.keep_routine.as_secs_f64(),
+            "keep_unsafe_seconds": retention.keep_unsafe.as_secs_f64(),
+            "max_size": retention.max_size.to_string(),
+            "min_free": retention.min_free.to_string(),
+            "max_entries": retention.max_entries,
+            "ignore": texts(&retention.ignore),
+            "dir": retention.dir,
+        },
+        "rules": rules,
+    })
+}
+
+fn describe(out: &mut Output, policy: &Policy) {
+    let (retention, time) = (&policy.quarantine, crate::text::duration);
+    out.line(format_args!(
+        "ok: profile {}, {}, {} mode",
+        policy.profile,
+        count(policy.rules.len() as u64, "rule", "rules"),
+        policy.mode
+    ));
+    out.line(format_args!(
+        "keep_routine {}, keep_unsafe {}, max_size {}, min_free {}",
+        time(retention.keep_routine),
+        time(retention.keep_unsafe),
+        retention.max_size,
+        retention.min_free
+    ));
+    let rows = policy.rules.iter().map(|rule| {
+        let conditions = Some(rule.condition_texts().join(" and ")).filter(|text| !text.is_empty());
+        [
+            inert(&rule.name).to_string(),
+            rule.kind.to_string(),
+            conditions.unwrap_or_else(|| "always".into()),
+        ]
+    });
+    out.table(2, None, rows);
+}

@@ -1,0 +1,107 @@
+//! SELECT: the arguments that pick entries.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+use crate::daemon::client::Target;
+use crate::error::{Error, Result};
+use crate::guard::commands::{Glob, Selection};
+use crate::policy::units::parse_duration;
+use crate::text::{inert, shell_word};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selecting entries (an entry must meet every kind that is given)")]
+pub struct Select {
+    /// Original paths or globs, relative to DIR; a directory includes what was in it
+    #[arg(value_name = "GLOB")]
+    globs: Vec<OsString>,
+    /// The entry with this id; may be repeated
+    #[arg(long = "id", value_name = "ID")]
+    ids: Vec<String>,
+    /// The entries of this incident; may be repeated
+    #[arg(long = "incident", value_name = "ID")]
+    incidents: Vec<String>,
+    /// Deleted within a duration (2h), or since a date or time (2026-03-01, "2026-03-01 10:15")
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    since: Option<Timestamp>,
+    /// Deleted by this process; may be repeated
+    #[arg(long = "pid", value_name = "PID")]
+    pids: Vec<u32>,
+    /// Only unsafe entries
+    #[arg(long = "unsafe")]
+    only_unsafe: bool,
+    /// Every entry
+    #[arg(long)]
+    all: bool,
+}
+
+impl Select {
+    /// Whether it names particular entries, so that finding none is a failure.
+    pub fn is_specific(&self) -> bool {
+        !(self.globs.is_empty()
+            && self.ids.is_empty()
+            && self.incidents.is_empty()
+            && self.pids.is_empty())
+    }
+
+    /// For commands that change things, which never mean everything by default.
+    pub fn require(&self, verb: &str) -> Result<()> {
+        if self.is_specific() || self.since.is_some() || self.only_unsafe || self.all {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "say what to {verb}: a GLOB, --id, --incident, --since, --pid, --unsafe or --all"
+        )))
+    }
+
+    pub fn selection(&self, target: &Target) -> Result<Selection> {
+        Ok(Selection {
+            globs: self
+                .globs
+                .iter()
+                .map(|glob| relative(target, glob.as_ref()).map(Glob))
+                .collect::<Result<_>>()?,
+            ids: self.ids.clone(),
+            incidents: self.incidents.clone(),
+            since: self.since,
+            pids: self.pids.clone(),
+            only_unsafe: self.only_unsafe,
+        })
+    }
+}
+
+/// A path or glob relative to DIR, which the operator may have written in full.
+pub fn relative(target: &Target, glob: &Path) -> Result<OsString> {
+    let inside = [&target.dir, &target.given]
+        .iter()
+        .find_map(|dir| glob.strip_prefix(dir).ok())
+        .unwrap_or(glob);
+    // An empty argument is more likely an unset variable than a wish for everything.
+    if glob.as_os_str().is_empty()
+        || inside.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir))
+    {
+        let (glob, dir) = (shell_word(glob), inert(&target.dir));
+        return Err(Error::Invalid(format!(
+            "{glob} is not a path inside {dir}; write it relative to that directory"
+        )));
+    }
+    let plain: PathBuf = inside.components().filter(|part| *part != Component::CurDir).collect();
+    Ok(match plain {
+        _ if plain.as_os_str().is_empty() => "**".into(),
+        _ if glob.as_os_str().as_encoded_bytes().ends_with(b"/") => plain.join("").into(),
+        _ => plain.into(),
+    })
+}
+
+/// A time with no offset is in the local time zone.
+pub fn parse_since(text: &str) -> std::result::Result<Timestamp, String> {
+    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let back =
+        || Timestamp::now().checked_sub(parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
+    let time = back().or_else(|| text.parse().ok()).or_else(local);
+    time.ok_or_else(|| "write a duration such as 2h, or a time such as 2026-03-01, \"2026-03-01 10:15\" or 2026-03-01T10:15:00Z".into())
+}

@@ -1,0 +1,76 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use super::output::{self, Output};
+use crate::daemon::client::Target;
+use crate::daemon::processes_inside;
+use crate::error::{Cannot, Result, fail};
+use crate::lease::Process;
+use crate::sys::{Errno, ErrorExt};
+use crate::text::{inert, readable};
+
+/// The kernel finishes closing a dead process's files a moment after it has gone.
+const BUSY_PATIENCE: Duration = Duration::from_millis(300);
+const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Stop guarding a directory
+///
+/// Refuses while the mount is in use. The quarantine and the leases stay on disk.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  walguard unmount /srv/wal")]
+pub struct Args {
+    /// The guarded directory
+    dir: PathBuf,
+}
+
+impl Args {
+    pub fn run(self, out: &mut Output) -> Result<ExitCode> {
+        let target = Target::new(&self.dir)?;
+        let dir = inert(&target.dir);
+        let Some(mount) = &target.mount else {
+            fail!("{dir} is not mounted by walguard, so there is nothing to unmount")
+        };
+        let (is_dead, supervisor) =
+            (mount.is_dead(), mount.address.listener_pid().and_then(Process::of));
+        let _ = std::env::set_current_dir("/");
+        let mut detached = Ok(());
+        wait_until(BUSY_PATIENCE, || {
+            detached = mount.detach(is_dead);
+            !detached.as_ref().is_err_and(|error| error.is(Errno::BUSY))
+        });
+        if detached.as_ref().is_err_and(|error| error.is(Errno::BUSY)) {
+            let users: String = processes_inside(&target.dir, mount.device_number, &[])
+                .iter()
+                .map(|line| format!("\n  {line}"))
+                .collect();
+            fail!(
+                "{dir} is in use, so it stays mounted; stop what is using it and unmount again{users}"
+            );
+        }
+        detached.cannot(format_args!("unmount {dir}"))?;
+        // So that the next command finds the quarantine unlocked and its history saved.
+        if !wait_until(EXIT_PATIENCE, || {
+            !supervisor.is_some_and(|supervisor| supervisor.is_alive())
+        }) {
+            output::complain(
+                "the guard is still running, for a copy of the mount in another namespace or a bind mount",
+            );
+        }
+        out.show(
+            &serde_json::json!({ "dir": readable(&target.dir), "mounted": false }),
+            |out, _| out.line(format_args!("unmounted {dir}")),
+        )
+    }
+}
+
+fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while !done() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}

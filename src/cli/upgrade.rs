@@ -1,0 +1,36 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::output::Output;
+use crate::daemon::client::Target;
+use crate::daemon::{Request, Upgraded};
+use crate::error::{Cannot, Result};
+use crate::text::inert;
+
+/// Hand a live mount to the installed binary
+///
+/// The daemon keeps running, and its calls wait for a few milliseconds. If the new binary fails
+/// its check or fails to start, the running one goes on.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  walguard upgrade /srv/wal")]
+pub struct Args {
+    /// The guarded directory
+    dir: PathBuf,
+    /// Use this binary [default: the one now at the path that the guard was started from]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, out: &mut Output) -> Result<ExitCode> {
+        let binary = self.binary.map(std::path::absolute).transpose().cannot("find the binary")?;
+        out.show(&Target::new(&self.dir)?.ask(Request::Upgrade(binary))?, |out, new: &Upgraded| {
+            out.line(format_args!(
+                "now served by {} {}, worker {}",
+                inert(&new.binary),
+                inert(&new.version),
+                new.worker_pid
+            ));
+        })
+    }
+}

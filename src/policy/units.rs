@@ -1,0 +1,91 @@
+//! Durations and sizes, as people write them.
+
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo, Timestamp};
+
+use crate::text::inert;
+
+/// Short enough to add to any present time.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let bad = |why: &str| {
+        let text = inert(text);
+        format!("bad duration `{text}`: {why}; write it like \"90s\", \"1h30m\" or \"7d\"")
+    };
+    let text = text.trim();
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    if text.parse::<f64>().is_ok() {
+        return Err(bad("it needs a unit"));
+    }
+    if text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ') == "M" {
+        return Err(bad("M could be minutes or months"));
+    }
+    let span: Span =
+        text.to_lowercase().parse().map_err(|_| bad("the units are ms, s, m, h, d and w"))?;
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let signed = signed.map_err(|_| bad("months and years vary in length"))?;
+    match Duration::try_from(signed) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(bad("the limit is 100 years")),
+        Err(_) => Err(bad("it is negative")),
+    }
+}
+
+/// `G` and `GB` are powers of 1000, and `GiB` of 1024.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let bad = |why: &str| {
+        format!("bad size `{}`: {why}; write it like \"500MB\" or \"20GiB\"", inert(text))
+    };
+    match text.trim() {
+        "0" => Ok(0),
+        number if number.parse::<f64>().is_ok() => Err(bad("it needs a unit")),
+        size => match size.parse::<bytesize::ByteSize>() {
+            Ok(size) => Ok(size.as_u64()),
+            Err(_) => Err(bad("the units are B, KB, MB, GB and TB, or KiB to TiB")),
+        },
+    }
+}
+
+/// A size, or a share of the filesystem.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Amount {
+    Bytes(u64),
+    Percent(f64),
+}
+
+impl Amount {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let Some(number) = text.trim().strip_suffix('%') else {
+            return parse_size(text).map(Self::Bytes).map_err(|why| why + ", or as \"10%\"");
+        };
+        match number.trim().parse() {
+            Ok(percent @ 0.0..=100.0) => Ok(Self::Percent(percent)),
+            _ => Err(format!("bad share `{}`: write it from \"0%\" to \"100%\"", inert(text))),
+        }
+    }
+
+    pub fn of(self, total: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => (total as f64 * percent / 100.0) as u64,
+        }
+    }
+}
+
+impl std::fmt::Display for Amount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bytes(bytes) => f.write_str(&crate::text::size(*bytes)),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+/// How long ago `then` was. If the clock has been set back past it, no time at all.
+pub fn age(now: Timestamp, then: Timestamp) -> Duration {
+    Duration::try_from(now.duration_since(then)).unwrap_or_default()
+}

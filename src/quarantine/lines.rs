@@ -1,0 +1,55 @@
+//! An append-only file of lines, which a crash or a full disk never leaves with half a line.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+pub struct LineFile {
+    file: File,
+    length: u64,
+}
+
+impl LineFile {
+    /// Takes a file that is open for appending, and cuts off a torn last line.
+    pub fn open(file: File) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        let (mut length, mut buffer) = (size, [0; 4096]);
+        while length > 0 {
+            let start = length.saturating_sub(buffer.len() as u64);
+            let tail = &mut buffer[..(length - start) as usize];
+            file.read_exact_at(tail, start)?;
+            let newline = tail.iter().rposition(|&byte| byte == b'\n');
+            length = start + newline.map_or(0, |at| at as u64 + 1);
+            if newline.is_some() {
+                break;
+            }
+        }
+        if length < size {
+            file.set_len(length)?;
+        }
+        Ok(Self { file, length })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Adds a line and then calls `confirm`. If either fails, the line is taken back.
+    pub fn append(
+        &mut self,
+        mut line: String,
+        confirm: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        line.push('\n');
+        let written = self.file.write_all(line.as_bytes()).and_then(|()| confirm(&self.file));
+        match written {
+            Ok(()) => self.length += line.len() as u64,
+            Err(_) => self.file.set_len(self.length)?,
+        }
+        written
+    }
+}

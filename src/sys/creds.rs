@@ -1,0 +1,59 @@
+//! Acting for a caller on one thread, while the other threads stay as they are.
+
+use std::io;
+use std::sync::LazyLock;
+
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+static SELF: LazyLock<(User, Option<CapabilitySets>)> = LazyLock::new(|| {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    (User { uid, gid }, capabilities(None).ok())
+});
+
+/// The user that this process runs as.
+pub fn me() -> User {
+    SELF.0
+}
+
+pub fn is_root() -> bool {
+    me().uid == 0
+}
+
+/// Runs `work` so that what it creates belongs to `user` and what it allocates counts as theirs:
+/// quotas apply, and root's reserved blocks are out of reach.
+///
+/// Access checks stay off. The kernel has already made them on the mount, with the caller's real
+/// groups, which a FUSE request does not carry.
+pub fn acting_as<T>(user: User, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (me, Some(mine)) = *SELF else {
+        return work();
+    };
+    if me.uid != 0 || user == me {
+        return work();
+    }
+    let mut theirs = mine;
+    if user.uid != 0 {
+        theirs.effective.remove(CapabilitySet::SYS_RESOURCE);
+    }
+    let result = switch(user, theirs).and_then(|()| work());
+    switch(me, mine).and(result)
+}
+
+fn switch(user: User, sets: CapabilitySets) -> io::Result<()> {
+    // SAFETY: both calls take an integer and touch no memory. Unlike the rest of libc's `setuid`
+    // family, they change the calling thread alone.
+    unsafe {
+        libc::setfsgid(user.gid);
+        libc::setfsuid(user.uid);
+    }
+    // Leaving uid 0 drops the filesystem capabilities, so they are set last.
+    Ok(set_capabilities(None, sets)?)
+}

@@ -1,0 +1,66 @@
+//! What a replaceable worker needs of `/dev/fuse`, beyond what fuser offers safely.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use fuser::{BackingId, ReplyCreate, ReplyOpen};
+
+/// Registers `file` for passthrough. The id belongs to the mount, and outlives this process.
+pub fn open_backing(device: impl AsFd, file: impl AsFd) -> io::Result<u32> {
+    BackingId::create_raw(device, file)
+}
+
+pub fn close_backing(device: impl AsFd, id: u32) -> io::Result<()> {
+    const FUSE_DEV_IOC_BACKING_CLOSE: rustix::ioctl::Opcode =
+        rustix::ioctl::opcode::write::<u32>(229, 2);
+    let device = device.as_fd().as_raw_fd();
+    // SAFETY: this request reads one `u32` through the pointer, which outlives the call.
+    match unsafe { libc::ioctl(device, FUSE_DEV_IOC_BACKING_CLOSE as _, &raw const id) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// An id from [`open_backing`] in the form that fuser's replies take. Dropping this leaves it open.
+pub struct LentId(pub Option<BackingId>);
+
+impl LentId {
+    pub fn for_open(reply: &ReplyOpen, id: Option<u32>) -> Self {
+        // SAFETY: fuser asks for a live id with one owner. The handle table owns it, and this
+        // wrapper never closes it.
+        Self(id.map(|id| unsafe { reply.wrap_backing(id) }))
+    }
+
+    pub fn for_create(reply: &ReplyCreate, id: Option<u32>) -> Self {
+        // SAFETY: as in `for_open`.
+        Self(id.map(|id| unsafe { reply.wrap_backing(id) }))
+    }
+}
+
+impl Drop for LentId {
+    fn drop(&mut self) {
+        self.0.take().map(BackingId::into_raw);
+    }
+}
+
+/// Makes the descriptor `target` refer to `device` from now on.
+pub fn substitute(target: impl AsFd, device: impl AsFd) -> io::Result<()> {
+    let (target, device) = (target.as_fd().as_raw_fd(), device.as_fd().as_raw_fd());
+    // SAFETY: both descriptors are live, and `target` stays open throughout, so its owner still
+    // closes it exactly once.
+    match unsafe { libc::dup3(device, target, libc::O_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Asks the kernel to send again every request that was read and never answered.
+pub fn resend(device: impl AsFd) -> io::Result<()> {
+    const FUSE_NOTIFY_RESEND: u32 = 7;
+    // A bare `fuse_out_header`: its length, the code where an error would be, and no request id.
+    let mut header = [0; 16];
+    header[..4].copy_from_slice(&16u32.to_ne_bytes());
+    header[4..8].copy_from_slice(&FUSE_NOTIFY_RESEND.to_ne_bytes());
+    rustix::io::write(device, &header)?;
+    Ok(())
+}
