@@ -3,4 +3,6 @@
 mod daemons;
 mod support;
 
+mod founding;
+mod operator;
 mod smoke;

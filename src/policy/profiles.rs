@@ -7,7 +7,17 @@ macro_rules! profiles {
 }
 
 /// Each profile's name and text.
-pub const PROFILES: &[(&str, &str)] = profiles!["generic",];
+pub const PROFILES: &[(&str, &str)] = profiles![
+    "generic",
+    "postgres",
+    "postgres-archive",
+    "etcd",
+    "zookeeper",
+    "redis",
+    "rocksdb",
+    "hbase",
+    "accumulo"
+];
 
 pub const DEFAULT: &str = "generic";
 pub const NONE: &str = "none";

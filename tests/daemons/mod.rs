@@ -1,1 +1,10 @@
 //! Real daemons on guarded directories. Each listens on loopback or a unix socket only.
+
+mod accumulo;
+mod etcd;
+mod hbase;
+mod jvm;
+mod postgres;
+mod redis;
+mod rocksdb;
+mod zookeeper;

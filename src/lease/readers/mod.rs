@@ -1,5 +1,10 @@
 //! `needed_by`: readers of a daemon's own checkpoint or manifest. A file for each daemon.
 
+mod etcd;
+mod postgres;
+mod redis;
+mod zookeeper;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +15,9 @@ use crate::policy::{Condition, Finding, Policy, ReaderSettings, ReaderSpec};
 use crate::quarantine::Entry;
 use crate::text::exact;
 
-const BUILT_IN: &[BuiltIn] = &[];
+fn built_in() -> impl Iterator<Item = &'static BuiltIn> {
+    [postgres::READERS, etcd::READERS, zookeeper::READERS, redis::READERS].into_iter().flatten()
+}
 
 struct BuiltIn {
     spec: ReaderSpec,
@@ -54,7 +61,7 @@ pub struct Subject<'a> {
 }
 
 pub fn specs() -> Vec<ReaderSpec> {
-    BUILT_IN.iter().map(|reader| reader.spec).collect()
+    built_in().map(|reader| reader.spec).collect()
 }
 
 /// The readers that one policy's rules name.
@@ -72,7 +79,7 @@ impl Readers {
             let settings = policy.readers.get(reader.spec.name).cloned().unwrap_or_default();
             Ok((reader.spec.name, (reader.open)(&settings, site)?))
         };
-        BUILT_IN.iter().filter(is_named).map(open).collect::<Result<_, String>>().map(Self)
+        built_in().filter(is_named).map(open).collect::<Result<_, String>>().map(Self)
     }
 
     pub fn check_site(&self, evidence: &Evidence<'_>) -> Result<(), String> {

@@ -1,0 +1,3 @@
+//! etcd.
+
+pub(super) const READERS: &[super::BuiltIn] = &[];

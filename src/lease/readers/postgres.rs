@@ -1,0 +1,3 @@
+//! PostgreSQL: its `pg_wal`, and a WAL archive.
+
+pub(super) const READERS: &[super::BuiltIn] = &[];

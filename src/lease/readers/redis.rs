@@ -1,0 +1,3 @@
+//! redis.
+
+pub(super) const READERS: &[super::BuiltIn] = &[];

@@ -1,0 +1,3 @@
+//! zookeeper.
+
+pub(super) const READERS: &[super::BuiltIn] = &[];
