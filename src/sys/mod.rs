@@ -116,3 +116,11 @@ pub fn user_name(uid: u32) -> Option<String> {
         Some(name.to_string_lossy().into_owned())
     }
 }
+
+/// Gives this thread, and the programs that it starts, a umask apart from the process's.
+pub fn set_thread_umask(mask: u32) -> io::Result<()> {
+    // SAFETY: only the working directory and the umask are unshared, and no descriptor.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS)? };
+    rustix::process::umask(Mode::from_raw_mode(mask));
+    Ok(())
+}
