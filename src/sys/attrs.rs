@@ -54,20 +54,17 @@ pub fn set_times(fd: impl AsFd, atime: SetTime, mtime: SetTime) -> io::Result<()
     Ok(fs::utimensat(fs::CWD, fd_path(&fd), &times, AtFlags::empty())?)
 }
 
-/// Calls `read` once for the size and once for the bytes.
+/// Tries a buffer that is nearly always enough, and then the largest that Linux allows.
 fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Vec<u8>> {
-    loop {
-        let mut bytes = vec![0; read(&mut [])?];
-        if bytes.is_empty() {
-            return Ok(bytes);
-        }
-        match read(&mut bytes) {
-            Err(Errno::RANGE) => {} // It grew between the two calls.
-            length => {
-                bytes.truncate(length?);
-                return Ok(bytes);
-            }
-        }
+    let attempt = |room| {
+        let mut bytes = vec![0; room];
+        let length = read(&mut bytes)?;
+        bytes.truncate(length);
+        Ok(bytes)
+    };
+    match attempt(512) {
+        Err(Errno::RANGE) => Ok(attempt(1 << 16)?),
+        bytes => Ok(bytes?),
     }
 }
 
