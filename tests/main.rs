@@ -3,6 +3,12 @@
 mod daemons;
 mod support;
 
+mod copies;
 mod founding;
+mod leases;
 mod operator;
-mod smoke;
+mod passthrough;
+mod refusals;
+mod restore;
+mod rules;
+mod space;

@@ -1,0 +1,204 @@
+//! Quarantine gives back exactly what went in, and to nobody who could not have it before.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::support::*;
+
+const TREE: &str = r#"
+    mkdir -p t/a/b/c t/empty t/a/also-empty; echo one > t/a/one; echo two > t/a/b/c/two; ln t/a/one t/hard
+    ln -s a/one t/link; ln -s /nowhere t/a/dangling; mkfifo t/a/fifo; mknod t/null c 1 3
+    chown -hR daemon:mail t/a; chmod 2750 t/a; chmod 1777 t/empty; chmod 400 t/a/b/c/two; chmod 500 t/a/b
+    setfattr -n user.note -v file t/a/one; setfattr -n user.note -v dir t/a/b; setfacl -d -m u:nobody:r t/empty
+    find t -depth -exec touch -h -d '2020-02-03 04:05:06.789' {} +"#;
+
+fn snapshot(bed: &Bed) -> String {
+    bed.sh("find t | sort | xargs stat --cached=never -c '%N %i %A %U %G %h %y %t,%T'
+            find t | sort | xargs getfattr -h -d -m -; cat t/a/one t/a/b/c/two")
+        .ok()
+}
+
+#[test]
+fn restoring_an_incident_gives_back_the_same_tree_mounted_or_not() {
+    for unmount_first in [false, true] {
+        let bed = Bed::guarded("");
+        bed.sh(TREE).ok();
+        let before = snapshot(&bed);
+        assert!(before.contains("user.note=\"dir\"") && before.contains("posix_acl_default"));
+        assert_eq!(bed.sh("rm -rf t; ls -A").ok(), "");
+        let entries = bed.list();
+        if unmount_first {
+            bed.unmount();
+            assert_eq!(bed.list(), entries);
+        }
+        assert_eq!(entries.len(), 13);
+        bed.wg("restore", &["--incident", entries[0]["incident"].as_str().unwrap()]).ok();
+        assert_eq!(snapshot(&bed), before);
+        assert_eq!(bed.sh("find .quarantine/routine -mindepth 1").ok(), "");
+    }
+}
+
+#[test]
+fn one_file_comes_back_with_its_parents() {
+    let bed = Bed::guarded("");
+    bed.sh(TREE).ok();
+    let parents = "stat -c '%n %A %U %G' t t/a t/a/b t/a/b/c; getfattr -d t/a/b";
+    let before = bed.sh(parents).ok();
+    // The directories themselves do not go to quarantine here.
+    bed.sh("rm t/a/b/c/two; mv t elsewhere").ok();
+    bed.wg("restore", &["**/two"]).ok();
+    assert_eq!((bed.sh(parents).ok(), bed.read("t/a/b/c/two")), (before, "two\n".into()));
+}
+
+#[test]
+fn a_restore_never_overwrites() {
+    let bed = Bed::guarded("");
+    bed.sh("echo old > f; rm f; echo new > f").ok();
+    bed.wg("restore", &["f"]).exits(1).says("exists already").says("--replace");
+    bed.wg("restore", &["f", "--replace", "--dry-run"]).exits(0).says("would restore f");
+    assert_eq!(bed.read("f"), "new\n");
+    let incident = bed.list()[0]["incident"].clone();
+
+    bed.wg("restore", &["f", "--replace"]).ok();
+    let [displaced] = &bed.list()[..] else { panic!("one entry should be left") };
+    assert_eq!((bed.read("f"), bed.stored(displaced)), ("old\n".into(), b"new\n".into()));
+    assert_eq!((&displaced["verdict"], &displaced["incident"]), (&"routine".into(), &incident));
+    bed.wg("restore", &[]).exits(2).says("say what to restore");
+    bed.wg("restore", &["nothing*"]).exits(1).says("nothing to restore");
+}
+
+#[test]
+fn a_path_deleted_many_times_keeps_every_version() {
+    let bed = Bed::guarded("");
+    for version in ["1", "2", "3"] {
+        bed.write("x", version);
+        fs::remove_file(bed.path("x")).unwrap();
+    }
+    bed.write("x/y", "below");
+    fs::remove_dir_all(bed.path("x")).unwrap();
+    let entries = bed.list();
+    let contents: Vec<_> = entries[..4].iter().map(|entry| bed.stored(entry)).collect();
+    assert_eq!(contents, [&b"1"[..], b"2", b"3", b"below"]);
+    bed.wg("restore", &["--id", entries[1]["id"].as_str().unwrap()]).ok();
+    assert_eq!(bed.read("x"), "2");
+}
+
+#[test]
+fn restoring_elsewhere_copies_and_leaves_the_entry() {
+    let bed = Bed::guarded("");
+    bed.sh(TREE).ok();
+    let describe = "find t | sort | xargs stat -c '%N %A %U %G %y'; cat t/a/one";
+    let before = bed.sh(describe).ok();
+    bed.sh("rm -rf t; walguard restore $DIR --all --to $BASE/out").ok();
+    assert_eq!(bed.sh(&format!("cd $BASE/out; {describe}")).ok(), before);
+    assert_eq!(bed.list().len(), 13);
+    bed.sh("walguard restore $DIR t/hard --to $BASE/out").exits(1).says("exists already");
+}
+
+#[test]
+fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
+    let bed = Bed::guarded("");
+    bed.sh("mkdir -m 700 private; mkdir public; echo s > private/f; echo s > secret; chmod 600 secret; echo p > public/f").ok();
+    bed.write("public/later", "s");
+    // One incident, during which a directory is closed to others.
+    ["private/f", "secret", "public/f"]
+        .iter()
+        .for_each(|name| fs::remove_file(bed.path(name)).unwrap());
+    bed.sh("chmod 700 public").ok();
+    fs::remove_file(bed.path("public/later")).unwrap();
+    assert_eq!(bed.sh("ls -A").ok(), "private\npublic");
+    for entry in bed.list() {
+        let stored = entry["stored"].as_str().unwrap();
+        let read = run(as_user("nobody", "cat").arg(bed.path(stored)));
+        assert_eq!(read.code == 0, entry["path"] == "public/f", "{read:?}");
+        for change in [
+            "rm $F",
+            "echo x >> $F",
+            "chmod 777 $F",
+            "mv $F out",
+            "ln $F out",
+            "touch $F.new",
+            "rmdir .quarantine",
+        ] {
+            bed.sh(&format!("F={stored}; {change}")).exits(1).says("Read-only file system");
+        }
+    }
+    run(as_user("nobody", "ls").arg(bed.path(".quarantine/journal"))).exits(2);
+}
+
+#[test]
+fn root_follows_no_symlink_that_a_user_planted() {
+    let bed = Bed::guarded("");
+    bed.sh("mkdir $BASE/victim d; echo precious > $BASE/victim/g; echo mine | tee d/f > d/g; rm -r d; ln -s $BASE/victim d").ok();
+    bed.wg("restore", &["d/*", "--replace"]).exits(1).says("symlink is never followed");
+    bed.sh("rm d; ln -s $BASE/victim/g link; rm link; walguard purge $DIR --all").ok();
+    bed.unmount();
+    bed.sh("rm -r .quarantine; ln -s $BASE/victim .quarantine").ok();
+    bed.try_mount("", &[]).exits(1).says("move what has it away");
+    assert_eq!(bed.sh("cd $BASE/victim; ls -A; cat g").ok(), "g\nprecious");
+}
+
+#[test]
+fn any_name_goes_through_and_stays_inert_text() {
+    let long = [b'n'; 255];
+    let names: [&[u8]; 8] = [
+        b"two words",
+        b"line\nbreak",
+        b"\x1b[31mred\x07",
+        &long,
+        b"caf\xe9\xff",
+        b"$(touch pwned)'`\"",
+        b"-rf [*",
+        "\u{9b}\u{202e}".as_bytes(),
+    ];
+    let mut bed = Bed::new();
+    bed.dir = bed.base.join("it's $(a) dir");
+    fs::create_dir(&bed.dir).unwrap();
+    bed.mount("");
+    bed.lease("**");
+    for name in names.map(OsStr::from_bytes) {
+        bed.write(std::path::Path::new(name).join(name), name.as_bytes());
+        run(std::process::Command::new("rm").arg("-r").arg(bed.path(name))).ok();
+    }
+    let outputs =
+        [("list", None), ("list", Some("--json")), ("check", None), ("check", Some("--json"))];
+    let mut texts: Vec<String> =
+        outputs.iter().map(|(command, flag)| bed.wg(command, flag.as_slice()).stdout).collect();
+    texts.extend([
+        bed.wg("restore", &["--all", "--dry-run"]).ok(),
+        bed.log(),
+        bed.read(".quarantine/journal/alarms.jsonl"),
+    ]);
+    for text in texts {
+        assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || "\u{202e}\u{fffd}".contains(c)), "{text:?}");
+        assert!(!text.lines().any(|line| line.starts_with("break")), "{text}");
+    }
+    assert!(bed.paths("unsafe").contains(&"line\nbreak/line\nbreak".to_owned()));
+
+    let log = bed.log();
+    let commands: Vec<&str> =
+        log.lines().filter_map(|line| line.split("to put it back: ").nth(1)).collect();
+    assert_eq!(commands.len(), names.len());
+    bed.sh(&commands.join("\n")).ok();
+    for name in names.map(OsStr::from_bytes) {
+        assert_eq!(fs::read(bed.path(name).join(name)).unwrap(), name.as_bytes());
+    }
+    assert_eq!(fs::read_dir(&bed.dir).unwrap().count(), names.len());
+}
+
+#[test]
+fn a_quarantine_elsewhere_leaves_no_stranger_in_the_directory() {
+    let bed = Bed::new();
+    let policy = format!("[quarantine]\ndir = '{}/bin'", bed.base.display());
+    bed.mount(&policy);
+    bed.sh("echo x > f; rm f").ok();
+    assert_eq!(bed.stored(&bed.list()[0]), b"x\n");
+    bed.unmount();
+    assert_eq!((bed.sh("ls -A").ok(), bed.stored(&bed.list()[0])), (String::new(), b"x\n".into()));
+    bed.try_mount("", &[]).exits(1).says("move it first");
+    bed.sh("mv -T $BASE/bin .quarantine").ok();
+    bed.mount("");
+    bed.wg("restore", &["--all"]).ok();
+    assert_eq!(bed.read("f"), "x\n");
+}
