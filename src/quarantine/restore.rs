@@ -106,24 +106,10 @@ impl<'a> Restorer<'a> {
         name: &OsStr,
         occupant: &Stat,
     ) -> io::Result<()> {
-        let saving = Saving {
-            tier: Tier::Routine,
-            incident: entry.incident(),
-            path: entry.path(),
-            is_dir: occupant.is_dir(),
-            cause: Cause {
-                op: Op::Displace,
-                time: Timestamp::now(),
-                leases: Box::default(),
-                meant: true,
-            },
-            model: self.root,
-            model_version: None,
-        };
         // Between two files, the name is never absent.
         let over = !occupant.is_dir() && !entry.is_dir;
         let source = if over { Source::Link(parent, name) } else { Source::Move(parent, name) };
-        let displaced = self.store.save(&saving, source)?;
+        let displaced = self.displace(entry, entry.path(), occupant.is_dir(), source)?;
         let moved = self.move_back(entry, parent, over);
         if moved.is_err() && over {
             self.store.destroy(&displaced)?;
@@ -131,6 +117,38 @@ impl<'a> Restorer<'a> {
             self.displaced.push(displaced);
         }
         moved
+    }
+
+    /// Moves a file of another name out of the entry's way.
+    pub fn set_aside(&mut self, entry: &Entry, path: &Path) -> io::Result<()> {
+        let (parent_path, name) = sys::split(path);
+        let parent = self.root.subdir(parent_path)?;
+        let displaced = self.displace(entry, path, false, Source::Move(&parent, name))?;
+        self.displaced.push(displaced);
+        self.changed.insert(parent_path.to_owned());
+        Ok(())
+    }
+
+    /// Saves what is at `path` as a routine entry of the incident that is being restored.
+    fn displace(
+        &self,
+        entry: &Entry,
+        path: &Path,
+        is_dir: bool,
+        source: Source<'_>,
+    ) -> io::Result<Arc<Entry>> {
+        let cause =
+            Cause { op: Op::Displace, time: Timestamp::now(), leases: Box::default(), meant: true };
+        let saving = Saving {
+            tier: Tier::Routine,
+            incident: entry.incident(),
+            path,
+            is_dir,
+            cause,
+            model: self.root,
+            model_version: None,
+        };
+        self.store.save(&saving, source)
     }
 
     fn move_back(&mut self, entry: &Arc<Entry>, parent: &Dir, over: bool) -> io::Result<()> {

@@ -99,7 +99,8 @@ impl Guard {
         let incidents =
             entries.iter().map(|entry| &*entry.incident().id).filter(|id| seen.insert(*id));
         let is_taken = |entry: &std::sync::Arc<crate::quarantine::Entry>| {
-            !entry.is_dir && self.backing.root.stat(entry.path()).is_ok()
+            (!entry.is_dir && self.backing.root.stat(entry.path()).is_ok())
+                || !self.rules().readers.usurpers(&self.evidence(), entry).is_empty()
         };
         Ok(Alarms {
             r#unsafe: entries.len() as u64,

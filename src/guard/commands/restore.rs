@@ -10,6 +10,7 @@ use crate::guard::Guard;
 use crate::policy::Op;
 use crate::quarantine::{Entry, Event, Obstacle, Record, Restorer, Tier};
 use crate::sys::ErrorExt;
+use crate::text::inert;
 
 impl Guard {
     pub(super) fn restore(
@@ -22,7 +23,8 @@ impl Guard {
         let entries = self.select_by_path(selection)?;
         answer.total(entries.len())?;
         let mut restorer = Restorer::new(&self.store, &self.backing.root);
-        let mut replaced_cached = false;
+        let mut replaced_cached =
+            replace && !dry_run && self.set_aside_usurpers(&mut restorer, &entries)?;
         let delivered = entries.chunk_by(|a, b| a.path() == b.path()).try_for_each(|versions| {
             let Some(chosen) = best_version(versions) else { return Ok(()) };
             let occupant =
@@ -81,15 +83,7 @@ impl Guard {
             Err(Obstacle::Io(error)) if error.is_full() => Err(error),
             result => Ok(result),
         });
-        for displaced in restorer.displaced.drain(..) {
-            let _ = self.backing.moved(displaced.ino, displaced.is_dir, None);
-            self.invalidate(displaced.ino);
-            self.store.journal.add(&Record {
-                op: Some(Op::Displace),
-                meant: true,
-                ..Record::about(Event::Delete, &displaced)
-            });
-        }
+        self.note_displaced(restorer);
         for path in entry
             .path()
             .ancestors()
@@ -105,6 +99,38 @@ impl Guard {
             self.store.journal.add(&reword(Record::about(Event::Restore, &restored)));
         }
         result?
+    }
+
+    /// Clears away what the daemon made for want of these entries. True if there was anything.
+    fn set_aside_usurpers(
+        &self,
+        restorer: &mut Restorer<'_>,
+        entries: &[Arc<Entry>],
+    ) -> Result<bool> {
+        let (rules, mut any) = (self.rules(), false);
+        for entry in entries {
+            for path in rules.readers.usurpers(&self.evidence(), entry) {
+                let _door = self.door.write();
+                self.at_any_cost(|| restorer.set_aside(entry, &path))
+                    .cannot(format_args!("move {} out of the way", inert(&path)))?;
+                self.listings.note(&path, false);
+                self.note_displaced(restorer);
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
+    fn note_displaced(&self, restorer: &mut Restorer<'_>) {
+        for displaced in restorer.displaced.drain(..) {
+            let _ = self.backing.moved(displaced.ino, displaced.is_dir, None);
+            self.invalidate(displaced.ino);
+            self.store.journal.add(&Record {
+                op: Some(Op::Displace),
+                meant: true,
+                ..Record::about(Event::Delete, &displaced)
+            });
+        }
     }
 
     pub(in crate::guard) fn finish_restore(&self, restorer: &Restorer<'_>) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod etcd;
 mod postgres;
 mod redis;
+mod snapshots;
 mod zookeeper;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Doubt, Evidence};
 use crate::policy::{Condition, Finding, Policy, ReaderSettings, ReaderSpec};
-use crate::quarantine::Entry;
+use crate::quarantine::{Entry, Tier};
 use crate::text::exact;
 
 fn built_in() -> impl Iterator<Item = &'static BuiltIn> {
@@ -36,6 +37,11 @@ trait Reader: Send + Sync {
     /// Refuses a mount or a reload under which the reader would be blind. Says how to fix it.
     fn check_site(&self, _evidence: &Evidence<'_>) -> Result<(), String> {
         Ok(())
+    }
+
+    /// Files that the daemon has made for want of this entry, and cannot use beside it.
+    fn usurpers(&self, _evidence: &Evidence<'_>, _entry: &Entry) -> Vec<PathBuf> {
+        Vec::new()
     }
 }
 
@@ -84,6 +90,12 @@ impl Readers {
 
     pub fn check_site(&self, evidence: &Evidence<'_>) -> Result<(), String> {
         self.0.values().try_for_each(|reader| reader.check_site(evidence))
+    }
+
+    /// What `restore --replace` must set aside with this entry, whether or not its name is taken.
+    pub fn usurpers(&self, evidence: &Evidence<'_>, entry: &Entry) -> Vec<PathBuf> {
+        let readers = self.0.values().filter(|_| entry.tier == Tier::Unsafe);
+        readers.flat_map(|reader| reader.usurpers(evidence, entry)).collect()
     }
 
     pub fn need(&self, name: &str, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Finding {

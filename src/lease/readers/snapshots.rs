@@ -1,0 +1,1 @@
+//! What etcd and ZooKeeper share: logs that a later snapshot makes obsolete.
