@@ -1,0 +1,28 @@
+//! The command and the hardware that the figures belong to.
+
+use std::fs;
+use std::process::Command;
+
+use crate::{Bench, Result, run};
+
+pub fn describe(bench: &Bench) -> Result<()> {
+    let processors = fs::read_to_string("/proc/cpuinfo")?;
+    let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    let memory_kib = run::number_after(&fs::read_to_string("/proc/meminfo")?, "MemTotal:")?;
+    let filesystem =
+        run::output(Command::new("findmnt").args(["-no", "FSTYPE", "-T"]).arg(&bench.scratch))?;
+    let command: Vec<String> = std::iter::once("scripts/bench".to_owned())
+        .chain(std::env::args().skip(1).filter(|word| word != "--bench"))
+        .collect();
+    println!(
+        "`{}`: {} on {} cores ({}), {:.0} GiB, Linux {}, {}.",
+        command.join(" "),
+        run::output(Command::new(&bench.walguard).arg("--version"))?.trim(),
+        std::thread::available_parallelism()?,
+        model.unwrap_or(std::env::consts::ARCH),
+        memory_kib / f64::from(1 << 20),
+        fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
+        filesystem.trim(),
+    );
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Whether costs stay flat as files and entries grow in number.
+
+mod bulk;
+mod growth;
+mod segments;
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use crate::figures::count;
+use crate::guard::DESCRIPTORS;
+use crate::{Bench, Result, parse_count, parse_seconds};
+
+/// The size that larger ones are compared with.
+const SMALL: usize = 1000;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Only these parts
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// The numbers of files and entries for `growth`
+    #[arg(long, value_delimiter = ',', default_value = "1000,100000,1000000", value_parser = parse_count)]
+    sizes: Vec<usize>,
+    /// The number of entries or segments for the other parts
+    #[arg(long, default_value_t = 100_000, value_parser = parse_count)]
+    bulk: usize,
+    /// How long a writer is timed before an expiry or a purge, and at most during it
+    #[arg(long, default_value = "8", value_name = "SECONDS", value_parser = parse_seconds)]
+    window: Duration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Deletes, memory, idle CPU, `mount`, `status` and `check` at each size
+    Growth,
+    /// `list` and `restore`
+    Restore,
+    /// A writer's latency during an expiry and a purge
+    Removal,
+    /// Deletes in one large directory, under a rule with a wildcard
+    Segments,
+}
+
+pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
+    println!(
+        "\n## Scale\n\nOn a journalled ext4 loop image, with a limit of {} descriptors.",
+        count(DESCRIPTORS)
+    );
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    parts.iter().try_for_each(|part| match part {
+        Part::Growth => growth::measure(bench, &options.sizes),
+        Part::Restore => bulk::list_and_restore(bench, options.bulk),
+        Part::Removal => bulk::remove_beside_writer(bench, options.bulk, options.window),
+        Part::Segments => segments::measure(bench, options.bulk),
+    })
+}

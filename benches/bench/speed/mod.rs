@@ -1,0 +1,89 @@
+//! The same work on the bare directory and through each FUSE layer, in interleaved rounds.
+
+mod postgres;
+mod report;
+mod target;
+mod work;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use crate::figures::rotation;
+use crate::{Bench, Result, name_of, parse_count, parse_seconds, run};
+use postgres::Template;
+use target::{Layer, Target};
+use work::{Sample, Work};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Only these targets, besides `bare`
+    #[arg(long, value_delimiter = ',')]
+    targets: Vec<Layer>,
+    /// Only these workloads
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<Work>,
+    /// The length of one turn. pgbench and db_bench round it up to whole seconds
+    #[arg(long, default_value = "0.4", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// pgbench's scale factor
+    #[arg(long, default_value_t = 8, value_parser = parse_count)]
+    pg_scale: usize,
+}
+
+/// One workload on one target.
+#[derive(Default)]
+struct Series {
+    /// One for each round.
+    samples: Vec<Sample>,
+    /// The FUSE requests of all rounds by kind, where the target counts them.
+    requests: BTreeMap<String, u64>,
+}
+
+pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
+    let chosen = |layer: &Layer| {
+        *layer == Layer::Bare || options.targets.is_empty() || options.targets.contains(layer)
+    };
+    let layers: Vec<Layer> = Layer::value_variants().iter().copied().filter(chosen).collect();
+    let chosen = |work: &Work| options.workloads.is_empty() || options.workloads.contains(work);
+    let works: Vec<Work> = Work::value_variants().iter().copied().filter(chosen).collect();
+
+    let needs_postgres = works.iter().any(|work| work.needs_postgres());
+    let template = needs_postgres.then(|| Template::new(bench, options.pg_scale)).transpose()?;
+    let targets = layers.iter().map(|&layer| Target::new(bench, layer, template.as_ref()));
+    let targets = targets.collect::<Result<Vec<_>>>()?;
+
+    let mut results = Vec::new();
+    for work in works {
+        eprintln!("measuring {}", name_of(&work));
+        results.push((work, interleave(bench, work, &targets, options.seconds)?));
+    }
+    report::print(&layers, &results, bench.rounds);
+    Ok(())
+}
+
+fn interleave(
+    bench: &Bench,
+    work: Work,
+    targets: &[Target],
+    turn: Duration,
+) -> Result<Vec<Series>> {
+    targets.iter().try_for_each(|target| work.prepare(target))?;
+    let mut all: Vec<Series> = targets.iter().map(|_| Series::default()).collect();
+    for round in 0..bench.rounds {
+        for index in rotation(targets.len(), round) {
+            let (target, series) = (&targets[index], &mut all[index]);
+            run::go_on()?;
+            run::flush(&bench.scratch)?;
+            let before = target.requests()?;
+            series.samples.push(work.run(target, turn)?);
+            for (kind, total) in target.requests()? {
+                let new = total - before.get(&kind).unwrap_or(&0);
+                *series.requests.entry(kind).or_default() += new;
+            }
+        }
+    }
+    Ok(all)
+}
