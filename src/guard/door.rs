@@ -64,7 +64,7 @@ pub struct Ruling {
 
 impl<'a> Passage<'a> {
     pub fn new(guard: &'a Guard, caller: &'a Caller) -> Self {
-        let now = Timestamp::now();
+        let now = guard.clock.now();
         let (actor, allowed) =
             (guard.actors.of(caller.thread), guard.leases.allowance(now).is_some());
         Self { guard, caller, rules: guard.rules(), actor, now, allowed }

@@ -2,6 +2,7 @@
 //! policy and act on the verdict. The guard also watches other calls for what rules infer from.
 
 mod actors;
+mod clock;
 pub mod commands;
 mod counts;
 mod cut;
@@ -22,7 +23,6 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use crate::backing::{Annex, Backing, Connection, NodeId};
@@ -33,6 +33,7 @@ use crate::memory::{Memory, Region, Table};
 use crate::quarantine::{self, Home, Record, Store, Tier};
 use crate::sys::Dir;
 use actors::Actors;
+use clock::Clock;
 pub use counts::{Counts, Tally, VerdictCount};
 use incidents::Incidents;
 pub use rules::Rules;
@@ -44,6 +45,7 @@ pub struct Guard {
     pub store: Store,
     pub leases: Leases,
     pub counts: Counts,
+    clock: Clock,
     history: History,
     listings: Listings,
     actors: Actors,
@@ -107,6 +109,7 @@ impl Guard {
             store: Store::new(home)?,
             leases,
             counts: Counts::open(memory)?,
+            clock: Clock::default(),
             history: History::open(memory)?,
             listings: Listings::default(),
             actors: Actors::default(),
@@ -121,7 +124,7 @@ impl Guard {
 
     /// Reads what the last mount knew of files. A worker that replaces another has it already.
     pub fn recall_history(&self) {
-        match self.history.load(&self.store.home, Timestamp::now()) {
+        match self.history.load(&self.store.home, self.clock.now()) {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
                 log::warn!(
                     "cannot read what is known of crashes, reads and lookups before this mount: {error}"
@@ -162,3 +165,6 @@ impl Guard {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,8 +2,6 @@
 
 use std::io;
 
-use jiff::Timestamp;
-
 use super::counts::Tally;
 use super::{Guard, Rules};
 use crate::policy::units::Amount;
@@ -88,7 +86,7 @@ impl Guard {
     }
 
     fn shed(&self, rules: &Rules, shortfall: &mut Shortfall) -> Shed {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         let is_leased = |entry: &Entry| self.is_leased(rules, entry, now);
         let shed = self.store.shed(&rules.policy.quarantine, now, shortfall, BATCH, is_leased);
         for (event, tally, entries) in [

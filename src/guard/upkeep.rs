@@ -18,7 +18,7 @@ pub type Writing = Vec<(u64, Option<Timestamp>)>;
 impl Guard {
     /// Drops the leases, incidents and actors that are over, and measures growing entries.
     pub fn tidy(&self) {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         for lease in self.leases.reap(now) {
             self.journal_lease(&lease, "ended");
             self.store.reconsider();
@@ -41,7 +41,7 @@ impl Guard {
             Condition::Missing(_) => MEMORY_OF_ENDS,
             _ => Duration::ZERO,
         });
-        self.history.prune(Timestamp::now(), needed_for.max().unwrap_or_default());
+        self.history.prune(self.clock.now(), needed_for.max().unwrap_or_default());
     }
 
     /// What `after_crash` would have to cover if the power failed now.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use rustix::fs::OFlags;
 
 use super::Guard;
@@ -31,7 +30,7 @@ impl Guard {
         if (rules.watches.lookups || (absent && rules.watches.heals))
             && let Ok(path) = self.backing.path(parent).map(|parent| parent.join(name))
         {
-            let now = Timestamp::now();
+            let now = self.clock.now();
             for (_, condition) in rules.policy.conditions() {
                 // The kernel stops asking at the first name that is missing.
                 if let Condition::AfterLookup(pattern, _) = condition
@@ -98,7 +97,7 @@ impl Guard {
         }
         // A birth time says it all for a new inode. A new link is an arrival like a move.
         if (!is_new_inode || stat.btime.is_none()) && self.rules().watches.arrivals {
-            let now = Some(Timestamp::now());
+            let now = Some(self.clock.now());
             let _ = self.history.note(stat, |history| {
                 *if is_new_inode { &mut history.created } else { &mut history.moved } = now
             });
@@ -126,7 +125,7 @@ impl Guard {
                 unread.any(|(rule, _)| rule.captures(&path, stat.is_dir()).is_some())
             };
             if is_read && self.backing.path(node).is_ok_and(waits_for_read) {
-                let _ = self.history.note(&stat, |history| history.read = Some(Timestamp::now()));
+                let _ = self.history.note(&stat, |history| history.read = Some(self.clock.now()));
             }
             if self.history.of(&stat).is_some_and(|file| {
                 file.crashed.is_some() && file.first_handle_of(opener.tag).is_none()
@@ -149,7 +148,7 @@ impl Guard {
             && proc::process_of(caller.thread) == Some(handle.info.opener.process)
         {
             self.history
-                .note(&Stat::of(handle.file()?)?, |history| history.crash(Timestamp::now()))?;
+                .note(&Stat::of(handle.file()?)?, |history| history.crash(self.clock.now()))?;
         }
         Ok(())
     }
@@ -203,7 +202,7 @@ impl Guard {
         let _ = self.backing.moved(stat.ino, stat.is_dir(), Some(at));
         self.listings.note(path, true);
         if passage.rules.watches.arrivals {
-            let _ = self.history.note(stat, |history| history.moved = Some(Timestamp::now()));
+            let _ = self.history.note(stat, |history| history.moved = Some(self.clock.now()));
         }
     }
 }

@@ -4,8 +4,6 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{Answer, LeaseView};
 use crate::error::{Cannot, Error, Result, fail};
 use crate::guard::Guard;
@@ -43,7 +41,7 @@ impl Guard {
                 "there are {MAX_LEASES} leases already, which is the limit; release some, or use wider globs"
             );
         }
-        lease.taken = Timestamp::now();
+        lease.taken = self.clock.now();
         lease.expires =
             ttl.map(|ttl| lease.taken.checked_add(ttl)).transpose().cannot("use that ttl")?;
         let granted = self.store_lease(&lease.id, |_| Some(lease.clone()))?;
@@ -79,7 +77,7 @@ impl Guard {
         process: Option<Process>,
     ) -> Result<LeaseView> {
         let expires =
-            ttl.map(|ttl| Timestamp::now().checked_add(ttl)).transpose().cannot("use that ttl")?;
+            ttl.map(|ttl| self.clock.now().checked_add(ttl)).transpose().cannot("use that ttl")?;
         let renewed = self.store_lease(id, |lease| {
             let mut lease = lease?;
             lease.expires = expires.or(lease.expires);
@@ -95,7 +93,7 @@ impl Guard {
         change: impl Fn(Option<Lease>) -> Option<Lease>,
     ) -> Result<Lease> {
         let _door = self.door.read();
-        let stored = self.at_any_cost(|| self.leases.update(id, Timestamp::now(), &change));
+        let stored = self.at_any_cost(|| self.leases.update(id, self.clock.now(), &change));
         stored.cannot("store the lease")?.ok_or_else(|| self.no_such_lease(id))
     }
 
@@ -112,7 +110,7 @@ impl Guard {
 
     pub(super) fn list_leases(&self, answer: &mut Answer<'_>) -> Result<()> {
         self.leases
-            .list(Timestamp::now())
+            .list(self.clock.now())
             .into_iter()
             .try_for_each(|lease| answer.item(LeaseView::from(lease)))
     }

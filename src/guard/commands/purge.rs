@@ -1,6 +1,5 @@
 //! `dismiss` and `purge`: the two ways of giving entries up.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Outcome, Selection};
@@ -125,7 +124,7 @@ impl Guard {
     }
 
     fn risk(&self, rules: &Rules, entry: &Entry) -> Risk {
-        match (entry.tier, self.is_leased(rules, entry, Timestamp::now())) {
+        match (entry.tier, self.is_leased(rules, entry, self.clock.now())) {
             (Tier::Unsafe, true) => Risk::UnsafeAndLeased,
             (Tier::Unsafe, false) => Risk::Unsafe,
             (Tier::Routine, true) => Risk::Leased,

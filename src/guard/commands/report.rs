@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
@@ -114,7 +113,7 @@ impl Guard {
     pub fn state(&self) -> Result<State> {
         let indexing = !self.store.is_scanned_by(Tier::Routine, Instant::now() + STATUS_PATIENCE);
         self.measure_open_entries();
-        let (now, rules, totals) = (Timestamp::now(), self.rules(), self.store.totals());
+        let (now, rules, totals) = (self.clock.now(), self.rules(), self.store.totals());
         let (policy, retention) = (&rules.policy, &rules.policy.quarantine);
         let space = Space::of(&self.backing.root).cannot("measure the filesystem")?;
         let (max_size, min_free) =

@@ -101,7 +101,7 @@ impl From<Lease> for LeaseView {
 impl Guard {
     pub(super) fn view(&self, entry: &Entry) -> EntryView {
         let mut leases = entry.cause.leases.to_vec();
-        for hold in self.taken_on(entry, Timestamp::now()) {
+        for hold in self.taken_on(entry, self.clock.now()) {
             if !leases.contains(&hold.name) {
                 leases.push(hold.name);
             }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{EntryView, LeaseView};
@@ -40,7 +39,7 @@ impl Guard {
             .iter()
             .try_for_each(|&tier| self.store.await_scan(tier))
             .map_err(Error::Failed)?;
-        let (now, rules) = (Timestamp::now(), self.rules());
+        let (now, rules) = (self.clock.now(), self.rules());
         let stat = self.backing.root.find(path).cannot(format_args!("examine {}", inert(path)))?;
         let mut explanation = Explanation {
             path: readable(path),
