@@ -12,3 +12,4 @@ mod refusals;
 mod restore;
 mod rules;
 mod space;
+mod survival;

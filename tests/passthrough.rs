@@ -226,7 +226,7 @@ fn an_ordinary_user_can_guard_a_directory_through_fusermount() {
         cd /; W=$BASE/walguard; $W mount $DIR --log $BASE/home/log; trap '$W unmount $DIR' EXIT
         mkdir -p $DIR/a/b; exec 3> $DIR/a/b/log; echo before >&3; mv $DIR/a $DIR/c
         rm -r $DIR/c 3>&-; echo after >&3; exec 3>&-
-        ! $W check $DIR >&2; $W restore $DIR --all >&2; sync $DIR/c/b/log
+        $W check $DIR >&2 && exit 1; $W restore $DIR --all >&2; sync $DIR/c/b/log
         ln $DIR/c/b/log $DIR/other; rm $DIR/other; cat $DIR/c/b/log >&2
         fsx -N 300 -S 1 -P $BASE/home $DIR/exercised >&2; $W status $DIR --json"#;
     fs::write(bed.base.join("session"), session).unwrap();

@@ -102,7 +102,7 @@ fn a_lookup_starts_a_lease_late_and_revives_a_routine_entry() {
     let bed = Bed::guarded(&rule(
         "covers = 'wal/<id>'\nafter_lookup = 'recovery/<id>/finished'\nrestore_on_lookup = true",
     ));
-    bed.sh("mkdir wal recovery; echo a > wal/a; echo b > wal/b; rm wal/*; ! cat wal/a; ! stat recovery/a/finished").ok();
+    bed.sh("mkdir wal recovery; echo a > wal/a; echo b > wal/b; rm wal/*; not cat wal/a; not stat recovery/a/finished").ok();
     bed.wg("purge", &["--all"]).exits(1).says("wal/a: a lease covers it");
     assert_eq!(bed.read("wal/a"), "a\n");
 }

@@ -127,7 +127,8 @@ impl Bed {
         run(Command::new(WALGUARD).args(command.split(' ')).arg(&self.dir).args(arguments))
     }
 
-    /// Runs a script under `bash -e` in DIR. It has `$DIR`, `$BASE`, and `walguard` on its path.
+    /// Runs a script under `bash -e` in DIR. It has `$DIR`, `$BASE`, `walguard` on its path, and
+    /// `not COMMAND`, which unlike `!` stops the script if the command succeeds.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Run {
         run(&mut self.shell(script))
@@ -140,7 +141,12 @@ impl Bed {
             std::env::var("PATH").unwrap()
         );
         let mut command = Command::new("bash");
-        command.args(["-eo", "pipefail", "-c", &format!("cd \"$DIR\"\n{script}")]);
+        command.args([
+            "-eo",
+            "pipefail",
+            "-c",
+            &format!("not() {{ ! \"$@\"; }}; cd \"$DIR\"\n{script}"),
+        ]);
         command.env("PATH", path).env("DIR", &self.dir).env("BASE", &self.base).env("LC_ALL", "C");
         command
     }
