@@ -1,3 +1,0 @@
-//! PostgreSQL: its `pg_wal`, and a WAL archive.
-
-pub(super) const READERS: &[super::BuiltIn] = &[];
