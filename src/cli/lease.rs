@@ -46,6 +46,7 @@ pub enum Args {
         command: Vec<OsString>,
     },
     /// Make a lease last for a new time, counted from now
+    #[command(after_help = "Example:\n  walguard lease renew /srv/wal \"$id\" --ttl 6h")]
     Renew {
         /// The guarded directory
         dir: PathBuf,
@@ -56,6 +57,7 @@ pub enum Args {
         ttl: Duration,
     },
     /// End a lease
+    #[command(after_help = "Example:\n  walguard lease release /srv/wal \"$id\"")]
     Release {
         /// The guarded directory
         dir: PathBuf,
@@ -63,6 +65,7 @@ pub enum Args {
         id: String,
     },
     /// Show the taken leases; `walguard why` shows those that rules infer
+    #[command(after_help = "Example:\n  walguard lease list /srv/wal")]
     List {
         /// The guarded directory
         dir: PathBuf,

@@ -3,9 +3,12 @@
 mod allow;
 mod check;
 mod dismiss;
+mod doctor;
 mod export;
+mod generate;
 mod lease;
 mod list;
+mod log;
 mod mount;
 mod outcomes;
 mod output;
@@ -53,6 +56,8 @@ enum Command {
     Reload(reload::Args),
     Upgrade(upgrade::Args),
     Status(status::Args),
+    Doctor(doctor::Args),
+    Log(log::Args),
     Why(why::Args),
     List(list::Args),
     Restore(restore::Args),
@@ -64,6 +69,8 @@ enum Command {
     Lease(lease::Args),
     #[command(subcommand)]
     Policy(policy::Args),
+    #[command(hide = true)]
+    Generate(generate::Args),
     #[command(hide = true)]
     Worker,
 }
@@ -93,6 +100,8 @@ impl Command {
             Self::Reload(args) => args.run(out),
             Self::Upgrade(args) => args.run(out),
             Self::Status(args) => args.run(out),
+            Self::Doctor(args) => args.run(out),
+            Self::Log(args) => args.run(out),
             Self::Why(args) => args.run(out),
             Self::List(args) => args.run(out),
             Self::Restore(args) => args.run(out),
@@ -102,6 +111,7 @@ impl Command {
             Self::Check(args) => args.run(out),
             Self::Lease(args) => args.run(out),
             Self::Policy(args) => args.run(out),
+            Self::Generate(args) => args.run(),
             Self::Worker => daemon::worker::run().map(|()| ExitCode::SUCCESS),
         }
     }

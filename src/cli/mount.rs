@@ -1,4 +1,5 @@
 use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
@@ -38,6 +39,9 @@ pub struct Args {
     /// Log to this file [default in the background: a file under /var/log/walguard]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9477
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    metrics: Option<SocketAddr>,
     /// Mount even though processes are already inside DIR
     #[arg(long)]
     force: bool,
@@ -48,12 +52,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let Self { dir, policy, profile, backing, foreground, log, force, no_passthrough } = self;
+        let Self { dir, policy, profile, backing, foreground, log, metrics, force, no_passthrough } =
+            self;
         let detached = !foreground
             && std::env::var_os(DETACHED)
                 .is_some_and(|pid| pid == *std::os::unix::process::parent_id().to_string());
-        let options =
-            MountOptions { dir, backing, policy, profile, force, no_passthrough, log, detached };
+        let options = MountOptions {
+            dir,
+            backing,
+            policy,
+            profile,
+            force,
+            no_passthrough,
+            log,
+            metrics,
+            detached,
+        };
         if foreground {
             supervisor::run(&options, || {})?;
         } else if detached {
@@ -64,6 +78,11 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn parse_address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
+    address.ok_or("write an address and a port, such as 127.0.0.1:9477 or [::1]:9477")
 }
 
 /// Runs this same command line again, and waits for it to say how the mount went.
@@ -119,6 +138,9 @@ fn describe(out: &mut Output, status: &Status) {
         out.line(
             "the quarantine has unsafe entries: run `walguard check` before the daemon starts",
         );
+    }
+    if let Some(address) = status.metrics {
+        out.line(format_args!("the metrics are at http://{address}/metrics"));
     }
     if let Some(log) = &status.log {
         out.line(format_args!("the log is {}", inert(log)));

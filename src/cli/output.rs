@@ -3,10 +3,13 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::error::{Cannot, Result};
@@ -17,6 +20,7 @@ use crate::text::{self, inert};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARY: Style = AnsiColor::Yellow.on_default();
 pub const STRONG: Style = Style::new().bold();
 
 pub struct Output {
@@ -79,7 +83,7 @@ impl Output {
         header.map(|header| table.set_header(header));
         for (index, column) in table.column_iter_mut().enumerate() {
             column.set_padding((if index == 0 { indent } else { 0 }, 2));
-            if header.is_some_and(|header| header[index] == "SIZE") {
+            if header.is_some_and(|header| matches!(header[index], "SIZE" | "COUNT")) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
@@ -92,6 +96,12 @@ impl Output {
             self.failure = self.stdout.flush().err();
         }
         self.failure.is_none()
+    }
+
+    /// Flushes and waits, but no longer than the reader stays. Returns whether it has.
+    pub fn is_read_after(&mut self, pause: Duration) -> bool {
+        let (stdout, pause) = (io::stdout(), Timespec::try_from(pause).unwrap_or_default());
+        self.flush() && poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&pause)) != Ok(1)
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -108,6 +118,11 @@ impl Output {
 /// A line on standard error.
 pub fn complain(message: impl Display) {
     let _ = writeln!(io::stderr(), "walguard: {message}");
+}
+
+/// In the local time zone, and in a form that `--since` reads.
+pub fn time(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%F %T").to_string()
 }
 
 pub fn ago(time: Timestamp) -> String {

@@ -96,14 +96,18 @@ fn stored_rows(status: &Status) -> [(&'static str, Option<String>); 6] {
     ]
 }
 
-fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 7] {
+fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 8] {
     let unless = |note: &Option<String>| {
         Some(note.as_ref().map_or("yes".to_owned(), |why| format!("no: {why}")))
     };
     let verdicts =
         [Verdict::Unsafe, Verdict::Denied, Verdict::Routine, Verdict::Passed].map(|verdict| {
             let counts = status.state.verdicts.iter().filter(|count| count.verdict == verdict);
-            format!("{} {verdict}", counts.map(|count| count.count).sum::<u64>())
+            let all: u64 = counts.clone().map(|count| count.count).sum();
+            match counts.filter(|count| count.observed).map(|count| count.count).sum() {
+                0_u64 => format!("{all} {verdict}"),
+                observed => format!("{all} {verdict} ({observed} only observed)"),
+            }
         });
     let requests = ["write", "fsync", "unlink", "rename"]
         .map(|name| format!("{} {name}", status.requests.get(name).unwrap_or(&0)));
@@ -122,6 +126,7 @@ fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 7] {
                 format!("pid {pid}, version {}, {restarts}, {upgrades}", status.version)
             }),
         ),
+        ("metrics", status.metrics.map(|address| format!("http://{address}/metrics"))),
         ("backing", status.backing.as_ref().map(|dir| inert(dir).to_string())),
         (
             "log",

@@ -2,6 +2,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::output::{self, Output};
 use crate::daemon::client::Target;
 use crate::daemon::processes_inside;
@@ -22,12 +24,19 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Args {
     /// The guarded directory
     dir: PathBuf,
+    /// Only clear a mount whose guard has died, and otherwise do nothing
+    #[arg(long)]
+    if_dead: bool,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
         let target = Target::new(&self.dir)?;
         let dir = inert(&target.dir);
+        if self.if_dead && !target.mount.as_ref().is_some_and(|mount| mount.is_dead()) {
+            let left = json!({ "dir": readable(&target.dir), "mounted": target.mount.is_some() });
+            return out.show(&left, |_, _| {});
+        }
         let Some(mount) = &target.mount else {
             fail!("{dir} is not mounted by walguard, so there is nothing to unmount")
         };
@@ -57,10 +66,9 @@ impl Args {
                 "the guard is still running, for a copy of the mount in another namespace or a bind mount",
             );
         }
-        out.show(
-            &serde_json::json!({ "dir": readable(&target.dir), "mounted": false }),
-            |out, _| out.line(format_args!("unmounted {dir}")),
-        )
+        out.show(&json!({ "dir": readable(&target.dir), "mounted": false }), |out, _| {
+            out.line(format_args!("unmounted {dir}"))
+        })
     }
 }
 

@@ -1,14 +1,17 @@
 //! Runs the policy's `on_alarm` command, off the request path and one at a time.
 
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use crate::guard::Guard;
 use crate::quarantine::Record;
+use crate::sys;
 use crate::text::{self, inert, readable, shell_word};
 
 const MAX_WAITING: usize = 1000;
@@ -18,6 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub fn start(guard: Arc<Guard>) -> io::Result<impl Fn(&Record) + Send + Sync> {
     let (queue, records) = mpsc::sync_channel::<Record>(MAX_WAITING);
     super::spawn("alarm", move || {
+        // The worker's own is 0, which would let anyone write to what the command creates.
+        if let Err(error) = sys::set_thread_umask(0o022) {
+            log::warn!("on_alarm commands will run with a umask of 0: {error}");
+        }
         for record in records {
             if let [program, arguments @ ..] = &guard.rules().policy.on_alarm[..]
                 && let Err(error) =
@@ -60,7 +67,7 @@ fn describe(guard: &Guard, record: &Record) -> serde_json::Value {
 }
 
 fn run(command: &mut Command, input: &serde_json::Value) -> io::Result<()> {
-    let mut child = command.stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
+    let mut child = command.stdin(Stdio::piped()).stdout(io::stderr()).process_group(0).spawn()?;
     let (stdin, line) = (child.stdin.take(), text::json(input)? + "\n");
     let deadline = Instant::now() + PATIENCE;
     // From a thread of its own, since the command need not read it.
@@ -74,6 +81,8 @@ fn run(command: &mut Command, input: &serde_json::Value) -> io::Result<()> {
             None => std::thread::sleep(Duration::from_millis(10)),
         }
     }
+    // The whole group, or a script would leave behind whatever it was stuck in.
+    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     child.kill()?;
     child.wait()?;
     fed.and(Err(io::Error::other(format!("it was killed after {} seconds", PATIENCE.as_secs()))))

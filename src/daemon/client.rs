@@ -15,7 +15,7 @@ use crate::guard::{Guard, Parts, Rules};
 use crate::lease::readers::Site;
 use crate::memory::Memory;
 use crate::quarantine::{self, Home, Pointer, Tier};
-use crate::sys::Dir;
+use crate::sys::{Dir, proc};
 use crate::text::{inert, shell_word};
 
 const ATTEMPTS: usize = 20;
@@ -189,6 +189,13 @@ impl From<Command> for Request {
     }
 }
 
+/// For when the worker itself cannot be asked: the supervisor's only child.
+fn worker_of(mount: &Guarded) -> Option<u32> {
+    let supervisor = mount.address.listener_pid()?;
+    let is_child = |&pid: &u32| proc::Task::read(pid).is_some_and(|task| task.parent == supervisor);
+    proc::pids().ok()?.into_iter().find(is_child)
+}
+
 fn ask_worker(
     mount: &Guarded,
     request: &Request,
@@ -221,8 +228,9 @@ fn ask_worker(
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     fail!(
-                        "the guard of {shown} has not answered for {} seconds; kill its worker to have it replaced",
-                        patience.as_secs()
+                        "the guard of {shown} has not answered for {} seconds; kill its worker to have it replaced{}",
+                        patience.as_secs(),
+                        worker_of(mount).map(|pid| format!(": kill -9 {pid}")).unwrap_or_default()
                     )
                 }
                 _ if heard => return Ok(()),

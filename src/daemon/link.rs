@@ -3,6 +3,7 @@
 //! An upgrade replaces only the worker, so an old supervisor talks to a new one here.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub struct Settings {
     pub policy_file: PathBuf,
     pub profile: Option<String>,
     pub log: Option<String>,
+    pub metrics: Option<SocketAddr>,
     pub address: Address,
     pub terms: Terms,
     pub device_number: u64,
@@ -50,13 +52,16 @@ pub struct Descriptors {
     pub quarantine: OwnedFd,
     pub lock: OwnedFd,
     pub control: OwnedFd,
+    pub metrics: Option<OwnedFd>,
 }
 
 impl Descriptors {
     pub fn lend(&self) -> Vec<BorrowedFd<'_>> {
         [&self.device, &self.memory, &self.root, &self.quarantine, &self.lock, &self.control]
+            .into_iter()
+            .chain(&self.metrics)
             .map(AsFd::as_fd)
-            .into()
+            .collect()
     }
 
     pub fn take(fds: Vec<OwnedFd>) -> Option<Self> {
@@ -69,6 +74,7 @@ impl Descriptors {
             quarantine: next()?,
             lock: next()?,
             control: next()?,
+            metrics: next(),
         })
     }
 }

@@ -8,6 +8,7 @@ pub mod client;
 mod control;
 mod link;
 pub mod logging;
+mod metrics;
 pub mod mountpoint;
 mod preflight;
 mod protocol;

@@ -3,6 +3,7 @@
 //! After a package upgrade, a new command talks to an old worker. So fields are only ever added.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,8 @@ pub struct Status {
     pub backing: Option<String>,
     pub policy_file: Option<String>,
     pub log: Option<String>,
+    /// The address that serves `/metrics`.
+    pub metrics: Option<SocketAddr>,
     pub socket: String,
     pub open_files: usize,
     pub requests: BTreeMap<String, u64>,

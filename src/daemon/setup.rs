@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use rustix::fs::OFlags;
 
 use super::link::{Descriptors, Settings};
 use super::mountpoint::{self, Address, Guarded};
-use super::{logging, preflight};
+use super::{logging, metrics, preflight};
 use crate::error::{Cannot, Error, Result, fail};
 use crate::fuse::Terms;
 use crate::guard::Rules;
@@ -34,6 +35,7 @@ pub struct MountOptions {
     pub force: bool,
     pub no_passthrough: bool,
     pub log: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
     /// Started by a `walguard mount` that is waiting for the outcome.
     pub detached: bool,
 }
@@ -68,6 +70,8 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         sys::close_inherited_descriptors();
     }
     let site = locate(options)?;
+    let listener = options.metrics.map(metrics::listen).transpose()?;
+    let metrics = listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let root = preflight::open_directory(&site.real)?;
     let covered = preflight::open_directory(&site.dir)?;
     let device = mountpoint::open_device()?;
@@ -103,6 +107,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         quarantine: keep(&home.dir)?,
         lock,
         control: address.listen().cannot(format_args!("listen at {address}"))?.into(),
+        metrics: listener.map(OwnedFd::from),
         device,
     };
     // From here on, a path into the mount would wait for a worker that does not exist yet.
@@ -124,6 +129,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         policy_file: policy_file.unwrap_or_default(),
         profile: options.profile.clone(),
         log: log.as_deref().map(readable),
+        metrics,
         address: mounted.address,
         device_number,
         supervisor_pid: std::process::id(),

@@ -10,7 +10,7 @@ use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
 use super::link::{Descriptors, Link, Order, Report, Settings, Takeover};
-use super::{Reloaded, Status, alarm, control, read_policy, spawn, sweeper};
+use super::{Reloaded, Status, alarm, control, metrics, read_policy, spawn, sweeper};
 use crate::backing::Connection;
 use crate::error::{Cannot, Error, Result, fail};
 use crate::fuse::{Meter, Server, Timed};
@@ -64,7 +64,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Worker>, Server)> {
     let Some(descriptors) = Descriptors::take(fds) else {
         fail!("the supervisor sent too few descriptors")
     };
-    let Descriptors { device, memory, root, quarantine, lock, control } = descriptors;
+    let Descriptors { device, memory, root, quarantine, lock, control, metrics } = descriptors;
     let home = Home { dir: quarantine.into(), path: settings.quarantine.clone() };
     if settings.memory_layout != memory::LAYOUT {
         fail!(
@@ -124,7 +124,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Worker>, Server)> {
         _lock: lock,
     };
     let worker = Arc::new(worker);
-    worker.start_threads(control, hangups).cannot("start a thread")?;
+    worker.start_threads(control, metrics, hangups).cannot("start a thread")?;
     Ok((worker, server))
 }
 
@@ -132,6 +132,7 @@ impl Worker {
     fn start_threads(
         self: &Arc<Self>,
         control: OwnedFd,
+        metrics: Option<OwnedFd>,
         mut hangups: Signals,
     ) -> std::io::Result<()> {
         let start = |name, work: Box<dyn FnOnce(Arc<Self>) + Send>| {
@@ -142,6 +143,9 @@ impl Worker {
         start("sweeper", Box::new(|worker| sweeper::make_room(&worker.guard)))?;
         start("upkeep", Box::new(|worker| sweeper::keep_house(&worker.guard)))?;
         start("control", Box::new(|worker| control::serve(&control.into(), &worker)))?;
+        if let Some(listener) = metrics {
+            start("metrics", Box::new(|worker| metrics::serve(&listener.into(), &worker)))?;
+        }
         start("link", Box::new(|worker| worker.obey()))?;
         start(
             "signals",
@@ -206,6 +210,7 @@ impl Worker {
             backing: (site.real != site.dir).then(|| readable(&site.real)),
             policy_file: Some(readable(&settings.policy_file)).filter(|file| !file.is_empty()),
             log: settings.log.clone(),
+            metrics: settings.metrics,
             socket: settings.address.to_string(),
             open_files: self.guard.backing.handles.all().len(),
             requests: self.meter.requests(),

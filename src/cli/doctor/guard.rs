@@ -1,0 +1,85 @@
+//! The guard itself, and the processes that go round it.
+
+use std::path::Path;
+
+use super::{Check, Finding, listing};
+use crate::daemon::Status;
+use crate::daemon::client::Target;
+use crate::error::Error;
+use crate::policy::Mode;
+use crate::sys::{Dir, Stat, creds, proc};
+use crate::text::{self, inert, shell_word};
+
+const GUARD: Check = Check("guard");
+const PROCESSES: Check = Check("processes");
+
+pub fn silent(target: &Target, error: &Error) -> Finding {
+    let dir = shell_word(&target.dir);
+    if target.mount.as_ref().is_some_and(|mount| mount.is_dead()) {
+        return GUARD.problem(
+            "the guard is dead, and every call in the directory fails; the files are safe under it",
+            format!("stop the daemon, run `walguard mount {dir}` with its usual options, and start the daemon"),
+        );
+    }
+    GUARD.problem_from(error, "run doctor as root, and read the guard's log")
+}
+
+pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Finding> {
+    let dir = shell_word(&target.dir);
+    let unguarded =
+        || GUARD.note("nothing guards this directory", format!("`walguard mount {dir}`"));
+    let Some(status) = status else { return vec![unguarded()] };
+    let (state, ours) = (&status.state, env!("CARGO_PKG_VERSION"));
+    let mut findings = vec![match (status.mounted, state.mode) {
+        (false, _) => unguarded(),
+        (true, Mode::Enforce) => GUARD.ok("serving, in enforce mode"),
+        (true, Mode::Observe) => GUARD.note(
+            "it only observes, so deletes really delete",
+            format!("read `walguard log {dir} --summary`, set mode = \"enforce\" and run `walguard reload {dir}`"),
+        ),
+    }];
+    if let count @ 1.. = state.quarantine.totals.r#unsafe {
+        let files =
+            text::count(count, "file that was still needed is", "files that were still needed are");
+        let fix = format!("`walguard check {dir}` prints the command that restores");
+        findings.push(GUARD.problem(format!("{files} in quarantine"), fix));
+    }
+    if let Some(reason) = &state.allow {
+        let fix = format!("when the wipe is over, release it; see `walguard lease list {dir}`");
+        findings.push(GUARD.note(format!("the rules are resting: {}", inert(reason)), fix));
+    }
+    if status.mounted && status.version != ours {
+        let found =
+            format!("the worker is version {}, and {ours} is installed", inert(&status.version));
+        findings.push(GUARD.note(found, format!("`walguard upgrade {dir}`")));
+    }
+    findings
+}
+
+/// Whoever holds one of the real files, and not the mount's view of it.
+pub fn processes(target: &Target, serving: Option<&Status>) -> Finding {
+    let real = serving.and_then(|status| status.backing.as_deref()).map_or(&*target.dir, Path::new);
+    let guards = serving.map_or([None; 2], |status| [status.worker_pid, status.supervisor_pid]);
+    let holders = real_device(real, guards[0]).map(|device| {
+        let ours: Vec<u32> = guards.into_iter().flatten().chain([std::process::id()]).collect();
+        crate::daemon::processes_inside(real, device, &ours)
+    });
+    match holders {
+        Some(holders) if !holders.is_empty() && serving.is_some() => PROCESSES.problem(
+            listing("these hold real files, so what they delete may go round the guard:", &holders),
+            "restart them, so that they open their files through the mount",
+        ),
+        Some(holders) if !holders.is_empty() => PROCESSES.note(
+            listing("these are inside, and would go round a guard:", &holders),
+            "stop them before mounting, and start them afterwards",
+        ),
+        Some(_) if creds::is_root() => PROCESSES.ok("none holds the real files"),
+        _ => PROCESSES.note("not every process can be examined", "run doctor as root, on the host"),
+    }
+}
+
+/// A mount hides the real directory, but its worker has it open.
+fn real_device(real: &Path, worker: Option<u32>) -> Option<u64> {
+    let Some(worker) = worker else { return Some(Stat::of(Dir::open(real).ok()?).ok()?.dev) };
+    Some(proc::held_files(worker).ok()?.iter().find(|held| held.path == real)?.identity()?.0)
+}

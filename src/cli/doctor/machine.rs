@@ -1,0 +1,129 @@
+//! The kernel, privileges and the disk.
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{Check, Finding, listing};
+use crate::daemon::client::Target;
+use crate::daemon::{Status, mountpoint};
+use crate::error::{Cannot, Result};
+use crate::policy::Retention;
+use crate::sys::{Dir, FileHandle, Space, creds, mounts};
+use crate::text::{inert, shell_word, size};
+
+const KERNEL: Check = Check("kernel");
+const PRIVILEGES: Check = Check("privileges");
+const FILESYSTEM: Check = Check("filesystem");
+const SPACE: Check = Check("space");
+
+/// The first with FUSE passthrough, and with requests that can be sent again.
+const GOOD_KERNEL: (u32, u32) = (6, 9);
+
+/// A mount knows for certain what it was granted.
+pub fn as_mounted(status: &Status) -> Vec<Finding> {
+    let fix = "with the daemon stopped, mount again as root on Linux 6.9 or later";
+    let passthrough = match &status.passthrough_note {
+        None => KERNEL.ok("reads and writes go straight to the real files"),
+        Some(why) => KERNEL
+            .note(format!("reads and writes are slower without passthrough: {}", inert(why)), fix),
+    };
+    let resumable = match &status.resumable_note {
+        None => KERNEL.ok("the worker can crash or be upgraded under a running daemon"),
+        Some(why) => {
+            let found = format!("a crash of the worker would stop the daemon: {}", inert(why));
+            if status.supervisor_pid.is_some() {
+                KERNEL.note(found, format!("{fix}, over ext4, XFS or Btrfs"))
+            } else {
+                KERNEL.problem(found, "stop the daemon, unmount, mount, and start the daemon")
+            }
+        }
+    };
+    vec![passthrough, resumable]
+}
+
+pub fn before_mounting(target: &Target) -> Vec<Finding> {
+    vec![kernel(), privileges(), filesystem(target)]
+}
+
+fn kernel() -> Finding {
+    if let Err(error) = mountpoint::open_device() {
+        return KERNEL.problem_from(&error, "make /dev/fuse usable");
+    }
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
+    let release = inert(release.trim());
+    if numbers.next().zip(numbers.next()) >= Some(GOOD_KERNEL) {
+        return KERNEL.ok(format!(
+            "Linux {release} has FUSE, and is new enough for passthrough and restarts"
+        ));
+    }
+    KERNEL.note(
+        format!("on Linux {release}, reads and writes are slower, and a crash of the worker stops the daemon"),
+        "run Linux 6.9 or later",
+    )
+}
+
+fn privileges() -> Finding {
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_READ_SEARCH;
+    let has_them = capabilities(None).is_ok_and(|sets| sets.effective.contains(needed));
+    match (creds::is_root(), has_them) {
+        (true, true) => PRIVILEGES.ok("root, with the capabilities that a guard uses"),
+        (true, false) => PRIVILEGES.problem(
+            "root here lacks CAP_SYS_ADMIN or CAP_DAC_READ_SEARCH",
+            "give the container or the unit both capabilities",
+        ),
+        (false, _) => PRIVILEGES.note(
+            "an ordinary user's guard has no passthrough, and does not survive a crash of its worker",
+            "mount as root",
+        ),
+    }
+}
+
+fn filesystem(target: &Target) -> Finding {
+    let table = mounts::all().unwrap_or_default();
+    let below: Vec<String> = (table.iter().map(|mount| &mount.point))
+        .filter(|point| point.starts_with(&target.dir) && **point != target.dir)
+        .map(|point| inert(point).to_string())
+        .collect();
+    if !below.is_empty() {
+        return FILESYSTEM.problem(
+            listing("a guard would hide these mounts, and so refuses to start:", &below),
+            "guard each filesystem's own directory",
+        );
+    }
+    match Dir::open(&target.dir).and_then(|dir| FileHandle::of(&dir)) {
+        Ok(_) => FILESYSTEM.ok("it has the file handles that a restart needs"),
+        Err(_) => FILESYSTEM.note(
+            "it has no file handles, so a crash of the worker would stop the daemon",
+            "keep the files on ext4, XFS or Btrfs",
+        ),
+    }
+}
+
+pub fn space(target: &Target, status: Option<&Status>) -> Result<Finding> {
+    let space = Dir::open(&target.dir).and_then(Space::of);
+    let space = space.cannot(format_args!("measure {}", inert(&target.dir)))?;
+    let (free, min_free, held) = match status.map(|status| &status.state.quarantine) {
+        Some(quarantine) => (quarantine.free, quarantine.min_free, quarantine.totals.allocated),
+        None => (space.free_bytes, Retention::default().min_free.of(space.bytes), 0),
+    };
+    let found = format!(
+        "{} free, min_free is {}, the quarantine holds {}",
+        size(free),
+        size(min_free),
+        size(held)
+    );
+    let fix = match held {
+        0 => "free some space, or grow the filesystem".to_owned(),
+        _ => format!(
+            "grow the filesystem, or `walguard purge {} --free SIZE`",
+            shell_word(&target.dir)
+        ),
+    };
+    Ok(if free < min_free {
+        SPACE.problem(format!("{found}; routine deletes are no longer kept"), fix)
+    } else if space.free_inodes < space.inodes / 100 {
+        SPACE.problem(format!("only {} inodes are free", space.free_inodes), fix)
+    } else {
+        SPACE.ok(found)
+    })
+}
