@@ -1,0 +1,87 @@
+//! Changing the guard under a running server.
+
+use super::cluster::ROWS_PER_SEGMENT;
+use super::*;
+
+const STARTED: &str = "select pg_postmaster_start_time()";
+
+#[test]
+fn pgbench_runs_on_through_worker_kills_and_upgrades() {
+    let (kills, upgrades) = (scale(20, 200), scale(3, 20));
+    let bed = bed_on("data");
+    let mut db = Cluster::new(&bed, &Version::debian());
+    db.configure(SMALL_WAL);
+    bed.mount(PROFILE);
+    db.start();
+    let load = db.pgbench();
+    let before = db.checkpoints_and_recycled();
+    let await_commits = || {
+        let committed = db.sql("select count(*) from pgbench_history");
+        db.await_true(&format!("count(*) > {committed} + 10 from pgbench_history"));
+    };
+    for round in 0..kills {
+        // So that some of the kills land in a checkpoint.
+        let script = "exec psql -Xc 'select pg_switch_wal()' -c checkpoint";
+        let checkpoint = Background::start(&mut db.shell(script));
+        await_commits();
+        bed.kill_worker();
+        if round < upgrades {
+            await_commits();
+            let old = bed.worker_pid();
+            bed.wg("upgrade", &[]).ok();
+            assert_ne!(bed.worker_pid(), old);
+        }
+        checkpoint.wait().ok();
+    }
+    let transactions = load.finish();
+    let after = db.checkpoints_and_recycled();
+    let (checkpoints, recycled) = (after.0 - before.0, after.1 - before.1);
+    assert!(checkpoints >= kills && recycled > 0);
+    assert!(!["ERROR", "FATAL", "PANIC"].iter().any(|level| db.log().contains(level)));
+    db.assert_books_balance(transactions);
+
+    // Once more from what is on disk.
+    db.crash();
+    db.start();
+    db.assert_books_balance(transactions);
+    assert_eq!(db.sh("pg_amcheck --install-missing --heapallindexed --parent-check").ok(), "");
+    bed.assert_no_alarm();
+    println!(
+        "{kills} kills, {upgrades} upgrades: {transactions} transactions, \
+         {checkpoints} checkpoints, {recycled} segments recycled"
+    );
+}
+
+#[test]
+fn observe_becomes_enforce_by_reload_with_no_restart() {
+    let bed = bed_on("data/pg_wal");
+    let mut db = Cluster::new(&bed, &Version::debian());
+    db.configure("max_wal_size = 1GB");
+    bed.mount(&format!("{PROFILE}mode = 'observe'"));
+    db.start();
+    let started = db.sql(STARTED);
+    let load = db.pgbench();
+    let rm_needed_segment = || {
+        db.sql("checkpoint");
+        // Not the last: a session may still be about to sync that.
+        let segment = db.fill(3).swap_remove(1);
+        bed.sh(&format!("rm {segment}")).ok();
+        segment
+    };
+
+    let observed = rm_needed_segment();
+    assert!(bed.log().contains(&format!("observed, and not stopped: unlink of {observed}")));
+    assert!(bed.list().is_empty() && !bed.path(observed).exists());
+
+    bed.set_policy(PROFILE);
+    bed.wg("reload", &[]).ok();
+    let enforced = rm_needed_segment();
+    assert_eq!(bed.paths("unsafe"), [enforced]);
+    let transactions = load.finish();
+    assert_eq!(db.sql(STARTED), started);
+
+    db.crash();
+    db.start();
+    assert_eq!(db.rows(), 6 * ROWS_PER_SEGMENT);
+    db.assert_books_balance(transactions);
+}
