@@ -1,1 +1,117 @@
+//! A real master and a real region server on a `file://` root.
 
+use super::jvm::{Cluster, Server, until};
+use crate::founding::hbase_with_ages;
+
+const PROFILE: Option<&str> = Some("profile = 'hbase'");
+const MASTER: &[&str] = &["org.apache.hadoop.hbase.master.HMaster", "start"];
+const REGION_SERVER: &[&str] = &["org.apache.hadoop.hbase.regionserver.HRegionServer", "start"];
+
+const FLUSHED: usize = 400;
+const ALL: usize = 1000;
+
+fn start(policy: Option<&str>) -> (Cluster, Server, Server) {
+    let mut cluster = Cluster::new("hbase", "HBaseDriver", policy);
+    let (master, server) = (cluster.start(MASTER), cluster.start(REGION_SERVER));
+    cluster.ask("create t");
+    cluster.assert_private();
+    (cluster, master, server)
+}
+
+/// Leaves the last rows of `t` in the log alone.
+fn fill(cluster: &mut Cluster) {
+    cluster.ask(&format!("put t 0 {FLUSHED}"));
+    // With the catalog flushed too, a lost log costs rows rather than the whole cluster.
+    cluster.ask_all(&["flush t", "flush hbase:meta", "flush hbase:namespace"]);
+    cluster.ask(&format!("put t {FLUSHED} {ALL}"));
+}
+
+#[test]
+fn a_healthy_cluster_raises_no_alarm() {
+    // The cleaners' five minutes are eight seconds here, so the profile's minute shrinks too.
+    let (mut cluster, master, server) = start(Some(&hbase_with_ages("1s", "1s")));
+    let first_logs = cluster.matching("{,MasterData/}WALs/*/*[0-9]");
+    cluster.ask_all(&["put t 0 500", "flush t", "put t 500 1000", "flush t", "snapshot t s"]);
+    let snapshot_files = cluster.matching("data/default/t/*/cf/*");
+    cluster.ask("compact t");
+    cluster.await_removal(&snapshot_files);
+    cluster.ask_all(&["clone u s", "split t 500"]);
+    until("the split", || cluster.matching("data/default/t/*/cf/*").len() > 1);
+    cluster.ask_all(&["roll", "flush hbase:meta", "flush hbase:namespace", "roll"]);
+    assert_eq!((cluster.rows("t"), cluster.rows("u")), (ALL, ALL));
+    cluster.ask_all(&["drop u", "delete-snapshot s", "drop t", "create v", "put v 0 1000"]);
+
+    // Recovery is normal work too.
+    cluster.kill(master);
+    cluster.kill(server);
+    let (master, server) = (cluster.start(MASTER), cluster.start(REGION_SERVER));
+    assert_eq!(cluster.rows("v"), ALL);
+    cluster.ask("drop v");
+
+    cluster.await_removal(&first_logs);
+    until("the cleaners", || {
+        let routine = cluster.bed.paths("routine");
+        routine.iter().any(|path| path.starts_with("oldWALs/"))
+            && snapshot_files.iter().all(|file| routine.contains(&format!("archive/{file}")))
+            && cluster.matching("archive/data/default/[tu] WALs/*-splitting").is_empty()
+    });
+    cluster.ask("shutdown");
+    cluster.join(server);
+    cluster.join(master);
+    cluster.bed.assert_no_alarm();
+}
+
+/// Returns with nothing running.
+fn crash_and_delete_the_logs(policy: Option<&str>) -> Cluster {
+    let (mut cluster, master, server) = start(policy);
+    fill(&mut cluster);
+    cluster.kill(master);
+    cluster.kill(server);
+    cluster.bed.sh("rm -r WALs/*").ok();
+    cluster
+}
+
+fn rows_after_a_start(cluster: &mut Cluster) -> usize {
+    cluster.start(MASTER);
+    cluster.start(REGION_SERVER);
+    cluster.rows("t")
+}
+
+#[test]
+fn logs_deleted_after_a_crash_are_restored_with_every_row() {
+    let mut cluster = crash_and_delete_the_logs(PROFILE);
+    cluster.bed.restore_as_check_says();
+    assert_eq!(rows_after_a_start(&mut cluster), ALL);
+}
+
+#[test]
+fn unguarded_logs_deleted_after_a_crash_take_the_unflushed_rows() {
+    assert_eq!(rows_after_a_start(&mut crash_and_delete_the_logs(None)), FLUSHED);
+}
+
+/// Returns the cluster with its recovery under way, and what `rm` said.
+fn delete_the_splitting_directory(policy: Option<&str>) -> (Cluster, String) {
+    let (mut cluster, _, server) = start(policy);
+    fill(&mut cluster);
+    cluster.kill(server);
+    // With no region server to read the logs, the recovery waits at this step.
+    until("the master's rename", || !cluster.matching("WALs/*-splitting").is_empty());
+    let complaints = cluster.bed.sh("rm -rf WALs/*-splitting").stderr;
+    cluster.start(REGION_SERVER);
+    (cluster, complaints)
+}
+
+#[test]
+fn deleting_the_splitting_directory_loses_no_row_and_needs_no_operator() {
+    let (mut cluster, complaints) = delete_the_splitting_directory(PROFILE);
+    assert!(complaints.contains("Operation not permitted"), "{complaints}");
+    assert_eq!(cluster.rows("t"), ALL);
+    until("the master to clean up", || cluster.matching("WALs/*-splitting").is_empty());
+    cluster.bed.wg("check", &[]).ok();
+}
+
+#[test]
+fn unguarded_deleting_the_splitting_directory_takes_the_unflushed_rows() {
+    let (mut cluster, _) = delete_the_splitting_directory(None);
+    assert_eq!(cluster.rows("t"), FLUSHED);
+}

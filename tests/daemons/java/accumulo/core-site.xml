@@ -1,0 +1,5 @@
+<?xml version="1.0"?>
+<configuration>
+  <!-- The default, checksummed class ignores a log's sync. -->
+  <property name="fs.file.impl" value="org.apache.hadoop.fs.RawLocalFileSystem"/>
+</configuration>
