@@ -1,0 +1,3 @@
+# The daemons that tests/daemons/{etcd,zookeeper,redis,rocksdb}.rs run.
+# shellcheck shell=bash
+need_packages etcd-server etcd-client zookeeper redis-server redis-tools rocksdb-tools

@@ -1,3 +1,0 @@
-//! redis.
-
-pub(super) const READERS: &[super::BuiltIn] = &[];
