@@ -1,1 +1,0 @@
-//! What etcd and ZooKeeper share: logs that a later snapshot makes obsolete.
