@@ -202,3 +202,30 @@ fn a_quarantine_elsewhere_leaves_no_stranger_in_the_directory() {
     bed.wg("restore", &["--all"]).ok();
     assert_eq!(bed.read("f"), "x\n");
 }
+
+#[test]
+fn the_directorys_owner_gains_nothing_of_roots() {
+    let bed = Bed::guarded("");
+    let binary = bed.install_binary();
+    let as_owner = |script: &str| {
+        run(as_user("nobody", "bash").args(["-ec", script]).env("W", &binary).current_dir(&bed.dir))
+    };
+    bed.sh("chown nobody .; mkdir -m 700 s t; echo secret | tee s/f > t/g; rm t/g").ok();
+    as_owner("mkdir x; rmdir x; mv s x; $W restore . x --replace").exits(1).says("only root");
+    as_owner("mv t u; mkdir t; $W restore . t/g").exits(1).says("only root");
+    as_owner("cat x/f || cat t/g").exits(1);
+
+    // A pointer to someone else's quarantine, and a second name for the saved policy.
+    bed.unmount();
+    let other = Bed::new();
+    other.sh("chown nobody .").ok();
+    let plant =
+        format!("setfattr -n user.walguard.quarantine -v {}/.quarantine .", bed.dir.display());
+    other.sh(&plant).ok();
+    assert!(other.list().is_empty());
+    other.sh("mkdir -p .quarantine/{unsafe,routine}; install -m 600 -o nobody /dev/null mine; ln mine .quarantine/policy.toml").ok();
+    other.mount("");
+    other.write("mine", "mode = 'observe'");
+    other.kill_worker();
+    assert_eq!(other.status()["mode"], "enforce");
+}

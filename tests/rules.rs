@@ -150,3 +150,12 @@ fn a_large_directory_is_listed_once_and_kept_current() {
     assert_eq!(bed.paths("unsafe"), ["wal/1", "wal/3", "wal/4"]);
     assert_eq!(bed.status()["large_listings"], 1);
 }
+
+#[test]
+fn an_entry_is_not_put_back_once_a_later_file_of_its_name_has_come_and_gone() {
+    let healing = rule(&format!("{UNSHIPPED}restore_on_lookup = true"));
+    let bed = Bed::guarded(&format!("{healing}\n[quarantine]\nkeep_routine = '0s'"));
+    bed.sh("mkdir wal outbox; echo old > wal/1; touch outbox/1.todo; rm wal/1 outbox/1.todo
+            echo new > wal/1; rm wal/1; touch outbox/1.todo; not cat wal/1")
+        .ok();
+}

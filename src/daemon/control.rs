@@ -76,7 +76,7 @@ fn handle(stream: &UnixStream, uid: u32, worker: &Worker, answer: &mut Answer<'_
     let refusal = match read_request(stream) {
         Ok(Request::Status) => return answer.finish(worker.status()),
         Ok(Request::Reload) => return answer.finish(worker.reload()),
-        Ok(Request::Guard(command)) => return worker.guard.execute(command, answer),
+        Ok(Request::Guard(command)) => return worker.guard.execute_for(uid, command, answer),
         // DIR's owner must not choose what root runs.
         Ok(Request::Upgrade(_)) if uid != 0 && uid != creds::me().uid => Error::Failed("only root may upgrade this guard".into()),
         Ok(Request::Upgrade(binary)) => match worker.link.send(&Report::Upgrade(binary), &[stream.as_fd()]) {

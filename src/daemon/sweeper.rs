@@ -32,7 +32,11 @@ pub fn keep_house(guard: &Guard) {
     let (mut writing, mut failure) = (Writing::new(), Failure::default());
     let mut next_save = Instant::now();
     for round in 1.. {
-        let mut done = guard.store.home.refill_reserve().and(guard.store.journal.sync());
+        let mut done = guard
+            .store
+            .sync()
+            .and(guard.store.journal.sync())
+            .and(guard.store.home.refill_reserve());
         sleep(CHORES_EVERY);
         guard.tidy();
         if round % PRUNE_EVERY == 0 {

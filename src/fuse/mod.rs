@@ -353,7 +353,7 @@ impl fuser::Filesystem for Adapter {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        reply.respond(self.backing(Kind::Fsyncdir).handles.fsync(
+        reply.respond(self.guard(Kind::Fsyncdir).sync_directory(
             caller(req).request,
             handle.0,
             data_only,

@@ -72,6 +72,10 @@ impl Guard {
         if lost.is_empty() || !stat.is_file() {
             return act();
         }
+        if stat.nlink > 1 || !self.backing.is_named(node) {
+            // Some of its names may be entries. An index that is incomplete only costs a search.
+            let _ = self.store.await_scan(Tier::Routine);
+        }
         let _door = self.door.read();
         let passage = Passage::new(self, caller);
         let cuts_deep = Some(op == Op::Punch || lost.start == 0);
@@ -116,7 +120,6 @@ impl Guard {
         if names.len() >= stat.nlink as usize {
             return Ok(names);
         }
-        self.store.await_scan(Tier::Routine).map_err(io::Error::other)?;
         if names.len() + self.store.of_inode(stat.ino).len() < stat.nlink as usize {
             names.clear();
             root.walk(|dir, path, is_dir| {

@@ -153,7 +153,11 @@ impl<'a> Passage<'a> {
 
     /// Takes back a link or a copy, because the call failed and the file is unharmed.
     pub fn withdraw(&self, ruling: &Ruling) {
-        if let Some(entry) = &ruling.entry
+        let Threat { path, stat, .. } = &ruling.threat;
+        if !self.guard.backing.root.stat(path).is_ok_and(|now| now.ino == stat.ino) {
+            // The error came late, and the call took effect after all.
+            self.conclude(ruling);
+        } else if let Some(entry) = &ruling.entry
             && let Err(error) = self.guard.store.destroy(entry)
         {
             log::warn!("cannot take back {}: {error}", inert(&entry.stored()));
@@ -180,7 +184,9 @@ impl<'a> Passage<'a> {
         guard.counts.add_verdict(ruling.verdict, &ruling.holds, observed);
         guard.store.journal.add(&record);
         match (ruling.verdict, &ruling.entry) {
-            (Verdict::Unsafe, Some(entry)) => self.raise_alarm(ruling, entry, &record),
+            (Verdict::Unsafe, Some(entry)) => {
+                guard.raise_alarm(self.actor, &self.describe(ruling), entry, &record)
+            }
             (Verdict::Unsafe | Verdict::Denied, _) if observed => {
                 log::info!(
                     "observed, and not stopped: {} would be {}",
@@ -193,25 +199,6 @@ impl<'a> Passage<'a> {
         }
         if let Some(entry) = ruling.entry.as_ref().filter(|_| threat.op == Op::Unlink) {
             self.explain_if_nothing_freed(ruling, entry);
-        }
-    }
-
-    fn raise_alarm(&self, ruling: &Ruling, entry: &Entry, record: &Record) {
-        let replace = if matches!(entry.cause.op, Op::Replace | Op::Truncate | Op::Punch) {
-            " --replace"
-        } else {
-            ""
-        };
-        let dir = shell_word(&self.guard.site.dir);
-        log::warn!(
-            "unsafe {}; to put it back: walguard restore {dir} --id {}{replace}",
-            self.describe(ruling),
-            entry.id
-        );
-        if let Some(hooks) = self.guard.hooks.get()
-            && self.guard.incidents.is_first(self.actor, Once::Alarm)
-        {
-            (hooks.alarm)(record);
         }
     }
 

@@ -15,6 +15,19 @@ use crate::quarantine::{Entry, Event, Record, Restorer, Tier};
 use crate::text::inert;
 
 impl Guard {
+    /// A later file of this name has gone too. Its entry, if it has one, will not last as long as
+    /// the unsafe one, which must not be taken for the newest then.
+    pub(super) fn note_outlived(&self, path: &Path, now: Timestamp) {
+        if self
+            .store
+            .versions(path)
+            .iter()
+            .any(|entry| entry.tier == Tier::Unsafe && entry.cause.time < now)
+        {
+            let _ = self.history.sight(outlived_key(path), now);
+        }
+    }
+
     /// Returns whether anything came back. The kernel asks only for the first missing name, so
     /// `path` may also be a deleted directory above the file that is wanted.
     pub(super) fn heal(&self, caller: &Caller, rules: &Rules, path: &Path, now: Timestamp) -> bool {
@@ -51,10 +64,16 @@ impl Guard {
             // An older version was followed by a file that has had its own life and end.
             let is_newest =
                 self.store.versions(entry.path()).last().is_some_and(|last| last.id == entry.id);
+            let is_outlived =
+                self.history.sighted(outlived_key(entry.path())) > Some(entry.cause.time);
             let is_deleter =
                 ongoing.as_ref().is_some_and(|incident| incident.id == entry.incident().id);
             let is_certain = |rule: &&&Rule| self.rule_on(rules, rule, entry, now) == Truth::Yes;
-            if is_newest && !is_deleter { healing.iter().find(is_certain) } else { None }
+            if is_newest && !is_outlived && !is_deleter {
+                healing.iter().find(is_certain)
+            } else {
+                None
+            }
         };
         let wanted: Vec<_> =
             candidates.iter().filter_map(|entry| Some((entry, rule_for(entry)?))).collect();
@@ -63,7 +82,7 @@ impl Guard {
         }
 
         let who = actors::describe(caller, actor);
-        let mut restorer = Restorer::new(&self.store, &self.backing.root);
+        let mut restorer = Restorer::new(&self.store, &self.backing.root, caller.user.uid);
         for (entry, rule) in wanted {
             let (shown, command) = (inert(entry.path()), inert(&who.command));
             match self.restore_one(&mut restorer, entry, false, |record| Record {
@@ -87,4 +106,8 @@ impl Guard {
         }
         true
     }
+}
+
+fn outlived_key(path: &Path) -> u64 {
+    crate::memory::key([b"outlived", path.as_os_str().as_encoded_bytes()])
 }

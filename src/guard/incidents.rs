@@ -98,6 +98,13 @@ impl Incidents {
             .map(|ongoing| ongoing.incident.clone())
     }
 
+    /// The actor whose incident this is, with all that is known of it, if it has only just ended.
+    pub fn recent(&self, id: &str) -> Option<(Actor, Arc<Incident>)> {
+        let by_actor = self.by_actor.lock();
+        let (&actor, ongoing) = by_actor.iter().find(|(_, ongoing)| *ongoing.incident.id == *id)?;
+        Some((Actor { id: actor, process: ongoing.incident.who.pid }, ongoing.incident.clone()))
+    }
+
     /// True the first time that it is asked in the actor's present incident.
     pub fn is_first(&self, actor: Actor, what: Once) -> bool {
         let mut by_actor = self.by_actor.lock();

@@ -2,6 +2,7 @@
 //! policy and act on the verdict. The guard also watches other calls for what rules infer from.
 
 mod actors;
+mod alarm;
 mod clock;
 pub mod commands;
 mod counts;
@@ -38,6 +39,8 @@ pub use counts::{Counts, Tally, VerdictCount};
 use incidents::Incidents;
 pub use rules::Rules;
 pub use upkeep::Writing;
+
+const SCAN_RETRY: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub struct Guard {
     pub site: Site,
@@ -136,7 +139,11 @@ impl Guard {
 
     /// Indexes the quarantine and mends what a crash left. Takes seconds for a million entries.
     pub fn scan_and_repair(&self) {
-        self.store.scan(&Tier::ALL, Some(&self.backing.root));
+        while !self.store.scan(&Tier::ALL, Some(&self.backing.root)) {
+            log::error!("part of the quarantine cannot be read; trying again soon");
+            std::thread::sleep(SCAN_RETRY);
+        }
+        self.raise_lost_alarms();
     }
 
     pub fn attach(&self, hooks: Hooks) {

@@ -88,11 +88,12 @@ impl Guard {
         }
         let was_unsafe =
             |ruling: &Ruling| ruling.verdict == Verdict::Unsafe && ruling.threat.path == from.path;
+        // The new name first, so that a marker that is renamed is never missing from a listing.
+        self.note_arrival(passage, to.at, &to.path, &source);
         match to.stat.filter(|_| exchange) {
             Some(other) => self.note_arrival(passage, from.at, &from.path, &other),
             None => self.note_name_gone(passage, &from.path, !rulings.iter().any(was_unsafe)),
         }
-        self.note_arrival(passage, to.at, &to.path, &source);
         let _ = fault::step("rename.reply");
         Ok(())
     }

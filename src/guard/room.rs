@@ -18,9 +18,9 @@ const NEARLY_FULL: Amount = Amount::Percent(5.0);
 impl Guard {
     /// Runs a call that needs about `bytes`, evicting routine entries for as long as it gets ENOSPC.
     pub fn with_room<T>(&self, bytes: u64, call: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        retry_while_full(call, || {
+        retry_while_full(call, |again| {
             let _door = self.door.read();
-            self.evict_now(bytes)
+            self.evict_now(bytes, again)
         })
     }
 
@@ -30,26 +30,29 @@ impl Guard {
         bytes: u64,
         call: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        retry_while_full(call, || self.evict_now(bytes))
+        retry_while_full(call, |again| self.evict_now(bytes, again))
     }
 
     /// Like [`Self::evicting`], and then spends the reserve. For the guard's own small needs.
     pub(super) fn at_any_cost<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        self.store.home.spending_reserve(|| retry_while_full(&mut call, || self.evict_now(0)))
+        self.store
+            .home
+            .spending_reserve(|| retry_while_full(&mut call, |again| self.evict_now(0, again)))
     }
 
-    /// Returns whether anything went.
-    fn evict_now(&self, bytes: u64) -> bool {
+    /// Returns whether anything went. `again` means that the last eviction did not help.
+    fn evict_now(&self, bytes: u64, again: bool) -> bool {
         if Tier::ALL.iter().any(|&tier| self.store.await_scan(tier).is_err()) {
             return false;
         }
-        let (totals, free) = (
-            self.store.totals(),
-            Space::of(&self.backing.root).map_or(0, |space| space.free_bytes),
-        );
-        // A call that could never fit must not cost the whole routine tier.
-        if bytes > LEAST.bytes.max(free.saturating_add(totals.allocated - totals.unsafe_allocated))
-        {
+        let Ok(space) = Space::of(&self.backing.root) else { return false };
+        let (totals, free) = (self.store.totals(), space.free_bytes);
+        // Neither a call that could never fit, nor one user's quota, may cost the whole routine tier.
+        let is_hopeless = bytes
+            > LEAST.bytes.max(free.saturating_add(totals.allocated - totals.unsafe_allocated));
+        let has_room = free > bytes.saturating_add(LEAST.bytes)
+            && (space.inodes == 0 || space.free_inodes > 0);
+        if is_hopeless || (again && has_room) {
             return false;
         }
         let mut shortfall =
@@ -136,11 +139,12 @@ impl Guard {
 
 fn retry_while_full<T>(
     mut call: impl FnMut() -> io::Result<T>,
-    free_some: impl Fn() -> bool,
+    free_some: impl Fn(bool) -> bool,
 ) -> io::Result<T> {
+    let mut again = false;
     loop {
         match call() {
-            Err(error) if error.is_full() && free_some() => {}
+            Err(error) if error.is_full() && free_some(again) => again = true,
             result => return result,
         }
     }

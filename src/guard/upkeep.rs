@@ -9,7 +9,7 @@ use super::Guard;
 use crate::policy::Condition;
 use crate::sys::Stat;
 
-/// How long the end of a `while_missing` lease is remembered, at least.
+/// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
 const MEMORY_OF_ENDS: Duration = Duration::from_secs(30 * 86_400);
 
 /// Inodes that are open for writing, each with its birth time.
@@ -41,6 +41,7 @@ impl Guard {
             Condition::Missing(_) => MEMORY_OF_ENDS,
             _ => Duration::ZERO,
         });
+        let needed_for = needed_for.chain(rules.watches.heals.then_some(MEMORY_OF_ENDS));
         self.history.prune(self.clock.now(), needed_for.max().unwrap_or_default());
     }
 

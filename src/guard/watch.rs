@@ -153,6 +153,17 @@ impl Guard {
         Ok(())
     }
 
+    /// Before a delete becomes durable, so does the entry that it made.
+    pub fn sync_directory(
+        &self,
+        request: u64,
+        handle: HandleId,
+        data_only: bool,
+    ) -> io::Result<()> {
+        self.store.sync()?;
+        self.backing.handles.fsync(request, handle, data_only)
+    }
+
     pub fn release(&self, handle: HandleId) {
         if let Some(handle) = self.backing.handles.release(handle) {
             self.note_size(&handle);
@@ -181,6 +192,9 @@ impl Guard {
     /// Nothing has this path any more. If it was a `while_missing` marker, that lease has ended.
     pub(super) fn note_name_gone(&self, passage: &Passage<'_>, path: &Path, ends_leases: bool) {
         self.listings.note(path, false);
+        if passage.rules.watches.heals {
+            self.note_outlived(path, passage.now);
+        }
         for (_, condition) in passage.rules.policy.conditions().filter(|_| ends_leases) {
             if let Condition::Missing(pattern) = condition
                 && let Some(key) =

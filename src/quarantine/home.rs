@@ -50,17 +50,20 @@ impl Pointer {
     pub const QUARANTINE: Self = Self("walguard.quarantine");
     pub const BACKING: Self = Self("walguard.backing");
 
-    /// Root neither writes nor believes an attribute that the directory's owner could have set.
+    /// Root has an attribute that the directory's owner cannot set.
     fn name(self) -> String {
         format!("{}.{}", if creds::is_root() { "trusted" } else { "user" }, self.0)
     }
 
     pub fn read(self, dir: &Dir) -> Option<PathBuf> {
-        let find = |name: &str| attrs::find_xattr(dir, name).ok().flatten();
-        // A quarantine names its own directory, which makes any pointer to it safe to follow.
-        let anyones =
-            || (self.0 == Self::QUARANTINE.0).then(|| find(&format!("user.{}", self.0)))?;
-        Some(OsStr::from_bytes(&find(&self.name()).or_else(anyones)?).into())
+        let find = |name: &str| {
+            let bytes = attrs::find_xattr(dir, name).ok()??;
+            Some(PathBuf::from(OsStr::from_bytes(&bytes)))
+        };
+        // Root follows the owner's own pointer only to something that is the owner's too.
+        let owner = |dir: &Dir| Stat::of(dir).ok().map(|stat| stat.uid);
+        let is_theirs = |path: &PathBuf| Dir::open(path).is_ok_and(|to| owner(&to) == owner(dir));
+        find(&self.name()).or_else(|| find(&format!("user.{}", self.0)).filter(is_theirs))
     }
 
     pub fn write(self, dir: &Dir, path: Option<&Path>) -> io::Result<()> {
@@ -269,7 +272,12 @@ impl Home {
 
     /// Replaces a small file, durably and all at once. Needs no space if nothing changes.
     pub fn write(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
-        if self.read(name).is_ok_and(|old| old.as_deref() == Some(bytes)) {
+        // A file that DIR's owner planted, or has another name for, is replaced whatever it holds.
+        let owner = Stat::of(&self.dir)?.uid;
+        let is_ours = |old: Stat| (old.uid, old.nlink, old.mode) == (owner, 1, mode);
+        if self.dir.stat(name).is_ok_and(is_ours)
+            && self.read(name).is_ok_and(|old| old.as_deref() == Some(bytes))
+        {
             return Ok(());
         }
         let staged = self.stage()?;

@@ -41,6 +41,10 @@ pub struct Store {
     /// Held across each change to the folders, so that they and the index agree.
     state: Mutex<State>,
     progress: scan::Progress,
+    /// Directories that leased files have moved into since the last [`Self::sync`].
+    unsynced: Mutex<FxHashSet<PathBuf>>,
+    /// Held by one sync at a time, so that none returns while another is doing its part.
+    syncing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -60,6 +64,8 @@ impl Store {
             cursors: Mutex::default(),
             state: Mutex::new(State { departed: Some(FxHashSet::default()), ..State::default() }),
             progress: scan::Progress::default(),
+            unsynced: Mutex::default(),
+            syncing: Mutex::default(),
             home,
         })
     }
@@ -69,6 +75,17 @@ impl Store {
         if let Err(error) = self.home.clear_staging().and_then(|()| self.journal.repair()) {
             log::warn!("cannot tidy the quarantine: {error}");
         }
+    }
+
+    /// Makes the arrival of leased files durable. Only a filesystem without a journal could
+    /// otherwise keep the removal of their old names and lose the new.
+    pub fn sync(&self) -> io::Result<()> {
+        let _syncing = self.syncing.lock();
+        let shelves = std::mem::take(&mut *self.unsynced.lock());
+        let dirs: FxHashSet<&Path> = shelves.iter().flat_map(|shelf| shelf.ancestors()).collect();
+        let sync =
+            |dir| sys::optional(self.home.dir.subdir(dir).and_then(|dir| dir.sync())).map(drop);
+        dirs.into_iter().try_for_each(sync)
     }
 
     pub fn totals(&self) -> Totals {

@@ -13,7 +13,7 @@ use super::{Cause, Entry, Saving, Source, Store, Tier};
 use crate::fault;
 use crate::policy::Op;
 use crate::sys::attrs::{self, SetTime};
-use crate::sys::{self, Dir, Errno, Stat};
+use crate::sys::{self, Dir, Errno, Stat, creds};
 use crate::text::inert;
 
 /// Why an entry stays in quarantine.
@@ -27,6 +27,8 @@ pub enum Obstacle {
     Directory,
     #[error("{} is no longer a directory, and a symlink is never followed; move it away, or use --to DIR", inert(.0))]
     Parent(PathBuf),
+    #[error("{} has another owner than it had then, so only root may restore there", inert(.0))]
+    Owner(PathBuf),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -35,6 +37,8 @@ pub enum Obstacle {
 pub struct Restorer<'a> {
     store: &'a Store,
     root: &'a Dir,
+    /// False when root acts for a user, who could arrange directories to be given others' files.
+    trusted: bool,
     /// Directories that came back, with the times that their children are about to disturb.
     rebuilt: Vec<(PathBuf, Stat)>,
     changed: BTreeSet<PathBuf>,
@@ -45,10 +49,11 @@ pub struct Restorer<'a> {
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(store: &'a Store, root: &'a Dir) -> Self {
+    pub fn new(store: &'a Store, root: &'a Dir, asker: u32) -> Self {
         Self {
             store,
             root,
+            trusted: asker == 0 || asker == creds::me().uid,
             rebuilt: Vec::new(),
             changed: BTreeSet::new(),
             restored: Vec::new(),
@@ -89,6 +94,7 @@ impl<'a> Restorer<'a> {
             // The same file, or a directory that is there again and may have files in it.
             Some(occupant) if occupant.ino == entry.ino || (occupant.is_dir() && entry.is_dir) => {
                 if entry.is_dir && replace {
+                    self.require_same_owner(entry, entry.path(), &occupant)?;
                     attrs::mirror(self.store.home.dir.subdir(entry.stored())?, parent.pin(name)?)?;
                 }
                 self.store.destroy(entry)?;
@@ -178,7 +184,7 @@ impl<'a> Restorer<'a> {
 
     /// Opens the directory at `path`. One that is missing comes back from its own entry, or else
     /// is made like the copy of it that leads to `entry`.
-    fn rebuild(&mut self, entry: &Entry, path: &Path) -> io::Result<Dir> {
+    fn rebuild(&mut self, entry: &Entry, path: &Path) -> Result<Dir, Obstacle> {
         let (mut dir, mut so_far) = (self.root.clone(), PathBuf::new());
         for name in path {
             so_far.push(name);
@@ -201,8 +207,19 @@ impl<'a> Restorer<'a> {
                 }
             }
             dir = dir.subdir(name)?;
+            self.require_same_owner(entry, &so_far, &Stat::of(&dir)?)?;
         }
         Ok(dir)
+    }
+
+    /// Compares a live directory with the one that stands for it in the entry's folder.
+    fn require_same_owner(&self, entry: &Entry, path: &Path, live: &Stat) -> Result<(), Obstacle> {
+        let then = || self.store.home.dir.stat(entry.folder.path(entry.tier).join(path));
+        if self.trusted || then()?.uid == live.uid {
+            Ok(())
+        } else {
+            Err(Obstacle::Owner(path.into()))
+        }
     }
 
     /// The directories that have gained names so far.

@@ -183,6 +183,9 @@ impl Store {
                         allocated: stat.map_or(0, |stat| stat.allocated()),
                     });
                     state.index.insert(entry.clone());
+                    if !saving.cause.leases.is_empty() {
+                        self.unsynced.lock().insert(shelf_path);
+                    }
                     return Ok(entry);
                 }
                 // Growing steps, since a new worker does not know at first how many layers there are.

@@ -36,19 +36,22 @@ struct Recollection {
 
 impl Store {
     /// Indexes these tiers. Given the guarded tree, it also tidies up after a crash.
-    pub fn scan(&self, tiers: &[Tier], repair: Option<&Dir>) {
-        let mut recollection = Recollection::default();
+    /// Returns false if something could not be read, in which case it may be run again.
+    pub fn scan(&self, tiers: &[Tier], repair: Option<&Dir>) -> bool {
+        let (mut recollection, mut is_whole) = (Recollection::default(), true);
         for &tier in tiers {
             let outcome = self.scan_tier(tier, &mut recollection, repair).map_err(|error| {
                 format!("cannot read {}: {error}", inert(&self.home.path.join(tier.folder())))
             });
-            if tier == Tier::Routine {
+            is_whole &= outcome.is_ok();
+            if is_whole && tier == Tier::Routine {
                 self.state.lock().departed = None;
             }
             self.progress.outcomes.lock()[tier as usize] = Some(outcome);
             self.progress.changed.notify_all();
             self.reconsider();
         }
+        is_whole
     }
 
     /// Waits until the index has the whole tier.

@@ -157,6 +157,15 @@ fn an_fsync_error_is_not_lost_with_the_worker_that_saw_it() {
 }
 
 #[test]
+fn an_alarm_is_not_lost_with_the_worker_that_saved_the_file() {
+    let bed = Bed::guarded("");
+    bed.lease("log");
+    bed.arm("delete.journal", "kill");
+    bed.sh("touch log; rm log").ok();
+    wait_for("the warning", || bed.log().contains("unsafe delete of log by `rm log`"));
+}
+
+#[test]
 fn the_mount_outlives_its_supervisor_and_a_dead_one_is_cleared_by_the_next_mount() {
     let bed = Bed::guarded("");
     bed.lease("log");
@@ -215,6 +224,14 @@ fn an_upgrade_takes_the_installed_binary_and_falls_back_if_that_fails() {
         bed.wg("upgrade", &[]).exits(1).says("the running binary stays");
     }
     daemon.append("served by the old binary");
+    assert!(running().to_str().unwrap().ends_with("(deleted)"));
+
+    bed.wg("upgrade", &[]).ok();
+    bed.arm("fsync.reply", "panic always");
+    let syncing = Background::start(&mut bed.shell("sync log"));
+    wait_for("the fallback", || bed.log().contains("going back to the one before"));
+    bed.disarm("fsync.reply");
+    syncing.wait().ok();
     assert!(running().to_str().unwrap().ends_with("(deleted)"));
 
     bed.wg("upgrade", &[]).ok();

@@ -41,6 +41,8 @@ struct Supervisor {
     /// The executable that workers run, and the path that it was installed at.
     binary: OwnedFd,
     installed: PathBuf,
+    /// The executable from before an upgrade, until a worker of the new one has lasted.
+    fallback: Option<OwnedFd>,
     events: Sender<Event>,
     witnesses: Witnesses,
     takeover: Takeover,
@@ -68,6 +70,7 @@ pub fn run(options: &MountOptions, serving: impl FnOnce()) -> Result<()> {
             descriptors,
             binary,
             installed,
+            fallback: None,
             events,
             witnesses,
             takeover,
@@ -195,7 +198,7 @@ impl Supervisor {
             status.is_some_and(|status| matches!(status.signal(), Some(SIGKILL | SIGTERM)));
         let enough = if killed { LASTS_IF_KILLED } else { LASTS_IF_CRASHED };
         if worker.serving_since.is_some_and(|since| since.elapsed() >= enough) {
-            self.trouble = None;
+            (self.trouble, self.fallback) = (None, None);
         }
         let (since, crashes) = self.trouble.get_or_insert((Instant::now(), 0));
         *crashes += u32::from(!killed);
@@ -203,7 +206,13 @@ impl Supervisor {
             return Err(format!("no worker has lasted for {} seconds", CRASH_LOOP.as_secs()));
         }
         if !killed && *crashes > FREE_CRASHES {
-            std::thread::sleep(BACKOFF);
+            match self.fallback.take() {
+                Some(binary) => {
+                    log::error!("the upgraded binary keeps crashing; going back to the one before");
+                    self.binary = binary;
+                }
+                None => std::thread::sleep(BACKOFF),
+            }
         }
         Ok(())
     }
@@ -232,7 +241,8 @@ impl Supervisor {
             version: next.version.clone(),
             worker_pid: next.pid(),
         };
-        (*worker, self.binary, self.installed) = (next, binary, path);
+        self.fallback = Some(std::mem::replace(&mut self.binary, binary));
+        (*worker, self.installed, self.trouble) = (next, path, None);
         Ok(upgraded)
     }
 

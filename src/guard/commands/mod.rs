@@ -113,8 +113,13 @@ impl Answer<'_> {
 }
 
 impl Guard {
-    /// Fails only if the answer cannot be delivered.
+    /// Runs a command for this process's own user.
     pub fn execute(&self, command: Command, answer: &mut Answer<'_>) -> Result<()> {
+        self.execute_for(crate::sys::creds::me().uid, command, answer)
+    }
+
+    /// Fails only if the answer cannot be delivered.
+    pub fn execute_for(&self, asker: u32, command: Command, answer: &mut Answer<'_>) -> Result<()> {
         fn done(result: Result<impl Serialize>) -> Result<serde_json::Value> {
             serde_json::to_value(result?).cannot("encode the answer")
         }
@@ -124,7 +129,7 @@ impl Guard {
             Command::Why(path) => done(self.explain(&path)),
             Command::Log(position) => done(self.log(position, answer)),
             Command::Restore { selection, replace, dry_run } => {
-                done(self.restore(&selection, replace, dry_run, answer))
+                done(self.restore(asker, &selection, replace, dry_run, answer))
             }
             Command::Choose(selection) => done(self.choose(&selection, answer)),
             Command::Dismiss(selection) => done(self.dismiss(&selection, answer)),

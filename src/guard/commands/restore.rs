@@ -15,6 +15,7 @@ use crate::text::inert;
 impl Guard {
     pub(super) fn restore(
         &self,
+        asker: u32,
         selection: &Selection,
         replace: bool,
         dry_run: bool,
@@ -22,7 +23,7 @@ impl Guard {
     ) -> Result<()> {
         let entries = self.select_by_path(selection)?;
         answer.total(entries.len())?;
-        let mut restorer = Restorer::new(&self.store, &self.backing.root);
+        let mut restorer = Restorer::new(&self.store, &self.backing.root, asker);
         let mut replaced_cached =
             replace && !dry_run && self.set_aside_usurpers(&mut restorer, &entries)?;
         let delivered = entries.chunk_by(|a, b| a.path() == b.path()).try_for_each(|versions| {
