@@ -13,7 +13,7 @@ use crate::backing::{Caller, Changes, Entry, HandleId, NodeId};
 use crate::fault;
 use crate::policy::{Effect, Hold, Op};
 use crate::quarantine::{self, Source, Tier};
-use crate::sys::{self, Stat};
+use crate::sys::{self, Stat, proc};
 
 /// An unleased file that is larger is not worth the wait for a copy.
 const MAX_ROUTINE_COPY: u64 = 64 << 20;
@@ -93,8 +93,10 @@ impl Guard {
             live.chain(saved).max_by_key(|(holds, _)| holds.iter().map(|hold| hold.effect).max());
         let Some((holds, threat)) = strongest else { return act() };
 
-        let emptied_by_stranger =
-            lost == (0..stat.size) && self.backing.creator(node) != Some(passage.actor.id);
+        let emptied_by_stranger = lost == (0..stat.size)
+            && self.backing.creator(node) != Some(passage.actor.id)
+            && !proc::program(passage.actor.process)
+                .is_some_and(|program| passage.rules.policy.trusts(&program));
         if holds.is_empty() && !(emptied_by_stranger && stat.size <= MAX_ROUTINE_COPY) {
             return act();
         }

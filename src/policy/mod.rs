@@ -96,6 +96,13 @@ impl Policy {
     pub fn conditions(&self) -> impl Iterator<Item = (&Rule, &Condition)> {
         self.rules.iter().flat_map(|rule| rule.conditions.iter().map(move |each| (rule, each)))
     }
+
+    /// Whether an `except_by` names this program, which makes it the daemon and no stranger.
+    pub fn trusts(&self, program: &std::ffi::OsStr) -> bool {
+        self.conditions().any(|(_, condition)| {
+            matches!(condition, Condition::ExceptBy(names) if names.iter().any(|name| program == name.as_str()))
+        })
+    }
 }
 
 #[cfg(test)]

@@ -82,3 +82,17 @@ fn backup_recovery_and_promotion_are_quiet(version: &Version) {
     assert_no_alarm_and_no_copy(&archive);
     assert_no_alarm_and_no_copy(&bed);
 }
+
+/// The server cuts a table's file to nothing, and that file is older than this run of the server.
+#[test]
+fn truncating_a_table_in_a_guarded_data_directory_copies_nothing() {
+    let bed = bed_on("data");
+    let mut db = Cluster::new(&bed, &Version::debian());
+    bed.mount(PROFILE);
+    db.start();
+    db.fill(1);
+    db.stop();
+    db.start();
+    db.sql("truncate log");
+    assert_no_alarm_and_no_copy(&bed);
+}
