@@ -1,3 +1,4 @@
 # The daemons that tests/daemons/{etcd,zookeeper,redis,rocksdb}.rs run.
 # shellcheck shell=bash
 need_packages etcd-server etcd-client zookeeper redis-server redis-tools rocksdb-tools
+command -v javac >/dev/null || need_packages openjdk-17-jdk-headless

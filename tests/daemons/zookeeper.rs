@@ -15,16 +15,16 @@ const POLICY: &str = r#"profile = "zookeeper""#;
 const OFTEN: u32 = 20;
 const NEVER: u32 = 100_000;
 
-fn java(class: &str) -> Command {
+fn java() -> Command {
     let mut command = Command::new("java");
     command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx256m"]);
     command.args(["-cp", "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar"]);
-    command.arg(format!("org.apache.zookeeper.server.{class}"));
     command
 }
 
 fn purge(logs: &Path, snapshots: &Path) {
-    run(java("PurgeTxnLog").arg(logs).arg(snapshots).args(["-n", "3"])).ok();
+    let class = "org.apache.zookeeper.server.PurgeTxnLog";
+    run(java().arg(class).arg(logs).arg(snapshots).args(["-n", "3"])).ok();
 }
 
 struct ZooKeeper {
@@ -47,7 +47,8 @@ impl ZooKeeper {
             bed.dir.display()
         );
         std::fs::write(&config, settings).unwrap();
-        let mut server = Background::start(java("ZooKeeperServerMain").arg(config));
+        let class = "org.apache.zookeeper.server.ZooKeeperServerMain";
+        let mut server = Background::start(java().arg(class).arg(config));
         let mut session = None;
         wait_for("ZooKeeper", || {
             session = Session::open(port).ok();
@@ -219,6 +220,25 @@ fn a_healthy_life_raises_no_alarm_and_makes_no_copy() {
     assert!(
         ["log.1", "snapshot.0"].iter().all(|name| purged.contains(&format!("version-2/{name}")))
     );
+    bed.assert_no_alarm();
+    assert_eq!(bed.status()["copies"], 0);
+}
+
+#[test]
+fn a_follower_may_cut_its_logs_back_to_agree_with_its_leader() {
+    let bed = Bed::guarded(POLICY);
+    let mut zookeeper = ZooKeeper::start(&bed, OFTEN);
+    zookeeper.add("node", 70);
+    zookeeper.crash();
+    let logs = files(&bed, "log");
+
+    // What a follower calls when its leader says so, without the wait for an election.
+    let source = "class Follower { public static void main(String[] dir) throws Exception {
+        new org.apache.zookeeper.server.persistence.FileTxnLog(new java.io.File(dir[0])).truncate(5);
+    } }";
+    std::fs::write(bed.base.join("Follower.java"), source).unwrap();
+    run(java().arg(bed.base.join("Follower.java")).arg(bed.path("version-2"))).ok();
+    assert!(logs.len() > 1 && files(&bed, "log") == logs[..1]);
     bed.assert_no_alarm();
     assert_eq!(bed.status()["copies"], 0);
 }
