@@ -1,0 +1,164 @@
+//! The manual's policies are checked, and its commands are run as they are written.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::checkout;
+use super::server::Server;
+use crate::support::*;
+
+fn code_blocks(markdown: &str, language: &str) -> Vec<String> {
+    let fenced = markdown.split("```").skip(1).step_by(2);
+    fenced
+        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.into()))
+        .collect()
+}
+
+fn files_in(dir: &str, extension: &str) -> Vec<PathBuf> {
+    let found = run(Command::new("find").arg(checkout(dir)).args(["-name", extension])).ok();
+    found.lines().map(PathBuf::from).collect()
+}
+
+/// Runs the commands under one heading. Exactly those that start as in `failing` must fail.
+#[track_caller]
+fn follow(server: &Server, page: &str, heading: &str, failing: &[&str]) -> Run {
+    let text = fs::read_to_string(checkout("docs").join(page)).unwrap();
+    let section = text.split_once(&format!("# {heading}\n")).unwrap().1.split("\n##").next();
+    let commands = code_blocks(section.unwrap(), "sh").concat();
+    assert!(!commands.is_empty(), "no commands under {heading}");
+    let ran = server.sh(&format!("set +e; trap 'echo \"FAILED $BASH_COMMAND\"' ERR\n{commands}"));
+    let failed: Vec<_> =
+        ran.stdout.lines().filter_map(|line| line.strip_prefix("FAILED ")).collect();
+    let as_expected = failed.iter().zip(failing).all(|(command, start)| command.starts_with(start));
+    assert!(as_expected && failed.len() == failing.len() && ran.code == 0, "{ran:#?}");
+    ran
+}
+
+/// A server that was set up as the manual says, with its daemon running.
+fn rolled_out(before: &str, mount: &str) -> Server {
+    let server = Server::with_package();
+    server.sh(&format!("{before}\nsystemctl start app; echo precious >$DIR/current.log")).ok();
+    for heading in ["Observe first", mount, "Enforce"] {
+        follow(&server, "getting-started.md", heading, &[]);
+    }
+    server
+}
+
+fn in_production() -> Server {
+    rolled_out("", "Mount with systemd")
+}
+
+#[track_caller]
+fn assert_recovered(server: &Server) {
+    let log = server.sh("walguard check $DIR >&2; test -e /run/app.pid; cat $DIR/current.log");
+    assert_eq!(log.ok(), "precious");
+}
+
+#[test]
+fn every_policy_in_the_docs_and_examples_passes_policy_check() {
+    let read = |file: &PathBuf| fs::read_to_string(file).unwrap();
+    let mut policies = Vec::new();
+    let readme = Some(checkout("README.md")).filter(|file| file.exists());
+    for page in files_in("docs", "*.md").into_iter().chain(readme) {
+        policies
+            .extend(code_blocks(&read(&page), "toml").into_iter().map(|text| (page.clone(), text)));
+    }
+    policies
+        .extend(files_in("mount/examples", "*.toml").iter().map(|file| (file.clone(), read(file))));
+    assert!(policies.len() >= 5);
+    for (source, text) in policies {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, &text).unwrap();
+        let checked = run(Command::new(WALGUARD).args(["policy", "check"]).arg(file.path()));
+        assert_eq!(checked.code, 0, "in {}:\n{text}\n{}", source.display(), checked.stderr);
+    }
+}
+
+#[test]
+fn getting_started_ends_in_a_guard_that_enforces() {
+    for mount in ["Mount with systemd", "Mount with fstab"] {
+        let server = rolled_out("", mount);
+        follow(&server, "getting-started.md", "Upgrade", &[]);
+        server.sh("rm $DIR/current.log; walguard check $DIR").exits(1).says("1 unsafe entry");
+    }
+}
+
+#[test]
+fn the_runbook_recovers_a_deleted_wal() {
+    let server = in_production();
+    server.sh("echo old >$DIR/old.log; rm $DIR/*").ok();
+    follow(&server, "runbook.md", "A deleted WAL", &["walguard check"]);
+    assert_recovered(&server);
+
+    server.sh("rm $DIR/current.log; echo impostor >$DIR/current.log").ok();
+    follow(&server, "runbook.md", "The name is taken again", &[]);
+    assert_recovered(&server);
+
+    server.sh("rm $DIR/old.log; mount -t tmpfs tmpfs /var/tmp").ok();
+    follow(&server, "runbook.md", "There was no alarm", &[]);
+    assert_eq!(server.sh("cat /var/tmp/rescued/old.log").ok(), "old");
+}
+
+#[test]
+fn the_runbook_frees_a_full_disk_and_loses_nothing() {
+    let server =
+        rolled_out("mount -t tmpfs -o size=16M tmpfs /srv; mkdir -p $DIR", "Mount with systemd");
+    server.sh("head -c 8M /dev/urandom | tee $DIR/current.log >/root/original; mount -t tmpfs tmpfs /var/tmp").ok();
+    server.sh("cat /dev/zero >$DIR/filler").exits(1).says("No space left");
+    server.sh("rm $DIR/current.log; systemctl stop app").ok();
+    let write = "head -c 4M /dev/zero >$DIR/next.log";
+    server.sh(write).exits(1);
+    follow(&server, "runbook.md", "A full disk", &["walguard purge"]).says("only with --force");
+    server.sh("cmp /root/original /var/tmp/rescued/current.log").ok();
+    wait_for("the space", || server.sh(write).code == 0);
+}
+
+#[test]
+fn the_runbook_replaces_a_dead_guard_or_does_without() {
+    let server = in_production();
+    server.kill_guard();
+    follow(&server, "runbook.md", "A dead guard", &["walguard doctor"]).says("the guard is dead");
+    assert_recovered(&server);
+
+    server.sh("systemctl stop app").ok();
+    server.kill_guard();
+    follow(&server, "runbook.md", "The guard will not start", &[]);
+    assert_recovered(&server);
+}
+
+#[test]
+fn status_prints_the_command_that_frees_calls_from_a_stuck_worker() {
+    let bed = Bed::guarded("");
+    let worker = bed.worker_pid();
+    signal(worker, rustix::process::Signal::STOP);
+    let waiting = Background::start(&mut bed.shell("echo late >file"));
+    let status = bed.wg("status", &[]);
+    signal(worker, rustix::process::Signal::KILL);
+    status.exits(1).says(&format!("kill -9 {worker}\n"));
+    waiting.wait().ok();
+    assert_eq!(bed.read("file"), "late\n");
+}
+
+#[test]
+fn the_runbook_wipes_without_an_alarm_or_dismisses_one() {
+    let server = in_production();
+    server.sh("rm $DIR/current.log").ok();
+    follow(&server, "runbook.md", "It has already raised an alarm", &[]).says("dismissed 1 entry");
+
+    server.sh("exec 3>$DIR/crashed.log; kill -9 $$").exits(137);
+    server.sh("walguard why $DIR/crashed.log").says("would be unsafe");
+    follow(&server, "runbook.md", "A meant wipe", &[]);
+    assert_eq!(server.sh("ls -A $DIR").ok(), "");
+}
+
+#[test]
+fn the_runbook_uninstalls_and_leaves_the_daemon_its_files() {
+    let server = in_production();
+    follow(&server, "runbook.md", "Uninstalling", &[]);
+    server.sh("command -v walguard || findmnt $DIR").exits(1);
+    assert_eq!(
+        server.sh("test -e /run/app.pid; ls -A $DIR; cat $DIR/*").ok(),
+        "current.log\nprecious"
+    );
+}
