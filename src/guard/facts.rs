@@ -10,7 +10,7 @@ use super::actors::Actor;
 use super::{Guard, Rules};
 use crate::backing::Handle;
 use crate::lease::readers::Subject;
-use crate::policy::pattern::Pattern;
+use crate::policy::pattern::{Part, Pattern};
 use crate::policy::{Case, Facts, Finding, Hold, Op, Rule, Truth};
 use crate::quarantine::{Entry, Tier};
 use crate::sys::{Stat, proc};
@@ -116,6 +116,15 @@ impl Facts for FileFacts<'_> {
     fn deleter_has_open(&self, pattern: &Pattern) -> bool {
         let Some(deleter) = self.deleter.filter(|deleter| deleter.id != 0) else { return false };
         let backing = &self.guard.backing;
+        // A wildcard may match far more files than anyone has open.
+        let is_plain = |part: &Part| matches!(part, Part::Name(name) if name.literal().is_some());
+        if !pattern.branches().iter().flatten().all(is_plain) {
+            let handles = backing.handles.all();
+            let mut own = handles.iter().filter(|handle| handle.info.opener.tag == deleter.id);
+            return own.any(|handle| {
+                backing.path(handle.info.node).is_ok_and(|path| pattern.matches(&path))
+            });
+        }
         let held = |path: &Path| {
             let handles = backing
                 .root
