@@ -39,7 +39,10 @@ fn a_healthy_cluster_raises_no_alarm() {
     until("the split", || cluster.matching("data/default/t/*/cf/*").len() > 1);
     cluster.ask_all(&["roll", "flush hbase:meta", "flush hbase:namespace", "roll"]);
     assert_eq!((cluster.rows("t"), cluster.rows("u")), (ALL, ALL));
-    cluster.ask_all(&["drop u", "delete-snapshot s", "drop t", "create v", "put v 0 1000"]);
+    cluster.ask_all(&["put t 1000 1100", "restore t s"]);
+    assert_eq!(cluster.rows("t"), ALL);
+    cluster.ask_all(&["drop u", "delete-snapshot s", "truncate t", "drop t"]);
+    cluster.ask_all(&["create v", "put v 0 1000"]);
 
     // Recovery is normal work too.
     cluster.kill(master);

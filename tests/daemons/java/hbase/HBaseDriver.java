@@ -45,6 +45,15 @@ public final class HBaseDriver extends Driver {
         case "split" -> admin.split(table(args), Bytes.toBytes(row(Integer.parseInt(args[1]))));
         case "snapshot" -> admin.snapshot(args[1], table(args));
         case "clone" -> admin.cloneSnapshot(args[1], table(args));
+        case "restore" -> {
+          admin.disableTable(table(args));
+          admin.restoreSnapshot(args[1]);
+          admin.enableTable(table(args));
+        }
+        case "truncate" -> {
+          admin.disableTable(table(args));
+          admin.truncateTable(table(args), false);
+        }
         case "delete-snapshot" -> admin.deleteSnapshot(args[0]);
         case "drop" -> {
           admin.disableTable(table(args));
