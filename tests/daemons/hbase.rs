@@ -39,10 +39,11 @@ fn a_healthy_cluster_raises_no_alarm() {
     until("the split", || cluster.matching("data/default/t/*/cf/*").len() > 1);
     cluster.ask_all(&["roll", "flush hbase:meta", "flush hbase:namespace", "roll"]);
     assert_eq!((cluster.rows("t"), cluster.rows("u")), (ALL, ALL));
-    cluster.ask_all(&["put t 1000 1100", "restore t s"]);
-    assert_eq!(cluster.rows("t"), ALL);
-    cluster.ask_all(&["drop u", "delete-snapshot s", "truncate t", "drop t"]);
-    cluster.ask_all(&["create v", "put v 0 1000"]);
+    cluster.ask_all(&["truncate u", "drop u", "delete-snapshot s", "drop t"]);
+    // Not on `t`: restoring a split region races with HBase's own collection of it.
+    cluster.ask_all(&["create w", "put w 0 500", "snapshot w r", "put w 500 600", "restore w r"]);
+    assert_eq!(cluster.rows("w"), 500);
+    cluster.ask_all(&["drop w", "create v", "put v 0 1000"]);
 
     // Recovery is normal work too.
     cluster.kill(master);
@@ -117,4 +118,32 @@ fn deleting_the_splitting_directory_loses_no_row_and_needs_no_operator() {
 fn unguarded_deleting_the_splitting_directory_takes_the_unflushed_rows() {
     let (mut cluster, _) = delete_the_splitting_directory(None);
     assert_eq!(cluster.rows("t"), FLUSHED);
+}
+
+/// HBase's own bug: a truncate deletes the parent of a recent split without archiving its files.
+/// Returns the file that snapshot `s` needs.
+fn truncate_after_a_split(policy: Option<&str>) -> (Cluster, String) {
+    let (mut cluster, _, _) = start(policy);
+    // The janitor archives a split's parent, by default every five minutes.
+    cluster.ask_all(&["stop-janitor", "put t 0 1000", "snapshot t s"]);
+    let file = cluster.matching("data/default/t/*/cf/*").remove(0);
+    cluster.ask("split t 500");
+    until("the split", || cluster.ask("regions t") == "2");
+    cluster.ask("truncate t");
+    (cluster, file)
+}
+
+#[test]
+fn the_snapshots_file_that_a_truncate_deletes_is_restored_with_every_row() {
+    let (mut cluster, file) = truncate_after_a_split(Some(&hbase_with_ages("1s", "1s")));
+    assert_eq!(cluster.bed.paths("unsafe"), [file]);
+    cluster.bed.wg("restore", &["--unsafe"]).ok();
+    cluster.ask("clone u s");
+    assert_eq!(cluster.rows("u"), ALL);
+}
+
+#[test]
+fn unguarded_a_truncate_after_a_split_deletes_the_snapshots_file() {
+    let (cluster, file) = truncate_after_a_split(None);
+    assert!(!cluster.bed.path(&file).exists() && !cluster.bed.path("archive").join(file).exists());
 }

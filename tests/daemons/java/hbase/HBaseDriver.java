@@ -37,6 +37,9 @@ public final class HBaseDriver extends Driver {
         case "count" -> {
           return count(table(args));
         }
+        case "regions" -> {
+          return admin.getRegions(table(args)).size();
+        }
         case "create" -> admin.createTable(TableDescriptorBuilder.newBuilder(table(args))
             .setColumnFamily(ColumnFamilyDescriptorBuilder.of(FAMILY)).build());
         case "put" -> put(table(args), Integer.parseInt(args[1]), Integer.parseInt(args[2]));
@@ -64,6 +67,7 @@ public final class HBaseDriver extends Driver {
             admin.rollWALWriter(server);
           }
         }
+        case "stop-janitor" -> admin.catalogJanitorSwitch(false);
         case "shutdown" -> admin.shutdown();
         default -> throw new IllegalArgumentException("unknown command " + command);
       }
