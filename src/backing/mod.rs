@@ -134,8 +134,9 @@ impl Backing {
         self.nodes.remember(at, dir.pin(name)?)
     }
 
-    pub fn forget(&self, node: NodeId, lookups: u64) -> io::Result<()> {
-        self.nodes.forget(node, lookups)
+    pub fn forget(&self, node: NodeId, lookups: u64) {
+        // It fails only for want of memory, and then the node just stays.
+        let _ = self.nodes.forget(node, lookups);
     }
 
     /// Notes that an inode has a new name, or with `None` that it has lost one.

@@ -5,6 +5,7 @@
 mod meter;
 mod session;
 mod translate;
+mod turns;
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,59 +14,65 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, FileHandle, INodeNo, KernelConfig, LockOwner, OpenFlags,
-    Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry,
-    ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
+    BsdFileFlags, CopyFileRangeFlags, FileHandle, Forget, INodeNo, KernelConfig, LockOwner,
+    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty,
+    ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow,
+    WriteFlags,
 };
 use rustix::fs::{FallocateFlags, OFlags};
 
-use crate::backing::{Backing, Changes, New};
+use crate::backing::{Changes, New};
 use crate::guard::Guard;
 use crate::policy::Op;
 use meter::Kind;
 pub use meter::{Latency, Meter, Timed};
 pub use session::{Server, Terms};
 use translate::{Respond, caller, open_flags};
+use turns::Turns;
 
 struct Adapter {
     guard: Arc<Guard>,
     meter: Arc<Meter>,
     terms: Terms,
+    turns: Turns,
 }
 
 impl Adapter {
-    fn guard(&self, kind: Kind) -> &Guard {
+    fn serve<T>(
+        &self,
+        kind: Kind,
+        reply: impl Respond<T>,
+        call: impl FnOnce(&Guard) -> io::Result<T>,
+    ) {
         self.meter.count(kind);
-        &self.guard
-    }
-
-    fn backing(&self, kind: Kind) -> &Backing {
-        &self.guard(kind).backing
+        self.turns.take(|| reply.respond(call(&self.guard)));
     }
 
     fn make(
         &self,
         kind: Kind,
         req: &Request,
-        parent: INodeNo,
-        name: &OsStr,
+        at: (INodeNo, &OsStr),
         new: New<'_>,
         reply: ReplyEntry,
     ) {
-        let at = self.backing(kind).name(parent.0, name);
-        reply.respond(at.and_then(|at| self.guard.make(&caller(req), &at, new)));
+        self.serve(kind, reply, |guard| {
+            guard.make(&caller(req), &guard.backing.name(at.0.0, at.1)?, new)
+        });
     }
 
-    fn remove(
-        &self,
-        kind: Kind,
-        req: &Request,
-        parent: INodeNo,
-        name: &OsStr,
-        op: Op,
-    ) -> io::Result<()> {
-        let at = self.backing(kind).name(parent.0, name)?;
-        self.meter.time(Timed::Delete, || self.guard.remove(&caller(req), &at, op))
+    fn remove(&self, kind: Kind, req: &Request, at: (INodeNo, &OsStr), op: Op, reply: ReplyEmpty) {
+        self.serve(kind, reply, |guard| {
+            let at = guard.backing.name(at.0.0, at.1)?;
+            self.meter.time(Timed::Delete, || guard.remove(&caller(req), &at, op))
+        });
+    }
+
+    fn close(&self, kind: Kind, handle: FileHandle, reply: ReplyEmpty) {
+        self.serve(kind, reply, |guard| {
+            guard.release(handle.0);
+            Ok(())
+        });
     }
 }
 
@@ -76,15 +83,22 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        reply.respond(self.guard(Kind::Lookup).lookup(&caller(req), parent.0, name));
+        self.serve(Kind::Lookup, reply, |guard| guard.lookup(&caller(req), parent.0, name));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        let _ = self.backing(Kind::Forget).forget(node.0, lookups);
+        self.meter.count(Kind::Forget);
+        self.turns.take(|| self.guard.backing.forget(node.0, lookups));
+    }
+
+    fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
+        self.meter.count(Kind::Forget);
+        let forget = |node: &Forget| self.guard.backing.forget(node.ino().0, node.nlookup());
+        self.turns.take(|| nodes.iter().for_each(forget));
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.respond(self.guard(Kind::Getattr).stat(node.0));
+        self.serve(Kind::Getattr, reply, |guard| guard.stat(node.0));
     }
 
     fn setattr(
@@ -108,16 +122,14 @@ impl fuser::Filesystem for Adapter {
     ) {
         let (atime, mtime) = (translate::set_time(atime), translate::set_time(mtime));
         let changes = Changes { mode, uid, gid, size, atime, mtime, drop_set_id };
-        reply.respond(self.guard(Kind::Setattr).change(
-            &caller(req),
-            node.0,
-            handle.map(|handle| handle.0),
-            &changes,
-        ));
+        let handle = handle.map(|handle| handle.0);
+        self.serve(Kind::Setattr, reply, |guard| {
+            guard.change(&caller(req), node.0, handle, &changes)
+        });
     }
 
     fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
-        reply.respond(self.backing(Kind::Readlink).read_link(node.0));
+        self.serve(Kind::Readlink, reply, |guard| guard.backing.read_link(node.0));
     }
 
     fn mknod(
@@ -131,7 +143,7 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(Kind::Mknod, req, parent, name, New::Node { mode, umask, rdev }, reply);
+        self.make(Kind::Mknod, req, (parent, name), New::Node { mode, umask, rdev }, reply);
     }
 
     fn mkdir(
@@ -144,7 +156,7 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(Kind::Mkdir, req, parent, name, New::Directory { mode, umask }, reply);
+        self.make(Kind::Mkdir, req, (parent, name), New::Directory { mode, umask }, reply);
     }
 
     fn symlink(
@@ -156,19 +168,19 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(Kind::Symlink, req, parent, name, New::Symlink { target }, reply);
+        self.make(Kind::Symlink, req, (parent, name), New::Symlink { target }, reply);
     }
 
     fn link(&self, req: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.make(Kind::Link, req, parent, name, New::Link { to: node.0 }, reply);
+        self.make(Kind::Link, req, (parent, name), New::Link { to: node.0 }, reply);
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        reply.respond(self.remove(Kind::Unlink, req, parent, name, Op::Unlink));
+        self.remove(Kind::Unlink, req, (parent, name), Op::Unlink, reply);
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        reply.respond(self.remove(Kind::Rmdir, req, parent, name, Op::Rmdir));
+        self.remove(Kind::Rmdir, req, (parent, name), Op::Rmdir, reply);
     }
 
     fn rename(
@@ -182,11 +194,11 @@ impl fuser::Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        let (backing, flags) =
-            (self.backing(Kind::Rename), rustix::fs::RenameFlags::from_bits_retain(flags.bits()));
-        reply.respond(backing.name(parent.0, name).and_then(|from| {
-            self.guard.rename(&caller(req), &from, &backing.name(new_parent.0, new_name)?, flags)
-        }));
+        let flags = rustix::fs::RenameFlags::from_bits_retain(flags.bits());
+        self.serve(Kind::Rename, reply, |guard| {
+            let from = guard.backing.name(parent.0, name)?;
+            guard.rename(&caller(req), &from, &guard.backing.name(new_parent.0, new_name)?, flags)
+        });
     }
 
     fn create(
@@ -201,12 +213,10 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let at = self.backing(Kind::Create).name(parent.0, name);
-        reply.respond(
-            at.and_then(|at| {
-                self.guard.create(&caller(req), &at, (mode, umask), open_flags(flags))
-            }),
-        );
+        self.serve(Kind::Create, reply, |guard| {
+            let at = guard.backing.name(parent.0, name)?;
+            guard.create(&caller(req), &at, (mode, umask), open_flags(flags))
+        });
     }
 
     fn tmpfile(
@@ -220,19 +230,15 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let (at, flags) = (
-            self.backing(Kind::Tmpfile).name(parent.0, OsStr::new(".")),
-            open_flags(flags) | OFlags::TMPFILE,
-        );
-        reply.respond(at.and_then(|at| self.guard.create(&caller(req), &at, (mode, umask), flags)));
+        self.serve(Kind::Tmpfile, reply, |guard| {
+            let at = guard.backing.name(parent.0, OsStr::new("."))?;
+            guard.create(&caller(req), &at, (mode, umask), open_flags(flags) | OFlags::TMPFILE)
+        });
     }
 
     fn open(&self, req: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        reply.respond(self.guard(Kind::Open).open_file(
-            &caller(req),
-            node.0,
-            open_flags(flags.0) - OFlags::DIRECTORY,
-        ));
+        let flags = open_flags(flags.0) - OFlags::DIRECTORY;
+        self.serve(Kind::Open, reply, |guard| guard.open_file(&caller(req), node.0, flags));
     }
 
     fn read(
@@ -246,7 +252,7 @@ impl fuser::Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        reply.respond(self.backing(Kind::Read).read(handle.0, offset, size));
+        self.serve(Kind::Read, reply, |guard| guard.backing.read(handle.0, offset, size));
     }
 
     fn write(
@@ -261,11 +267,10 @@ impl fuser::Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let (guard, drop_set_id) =
-            (self.guard(Kind::Write), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID));
-        reply.respond(
-            guard.with_room(0, || guard.backing.write(handle.0, offset, bytes, drop_set_id)),
-        );
+        let drop_set_id = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        self.serve(Kind::Write, reply, |guard| {
+            guard.with_room(0, || guard.backing.write(handle.0, offset, bytes, drop_set_id))
+        });
     }
 
     fn flush(
@@ -276,7 +281,7 @@ impl fuser::Filesystem for Adapter {
         _: LockOwner,
         reply: ReplyEmpty,
     ) {
-        reply.respond(self.guard(Kind::Flush).flush(&caller(req), handle.0));
+        self.serve(Kind::Flush, reply, |guard| guard.flush(&caller(req), handle.0));
     }
 
     fn release(
@@ -289,8 +294,7 @@ impl fuser::Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.guard(Kind::Release).release(handle.0);
-        reply.ok();
+        self.close(Kind::Release, handle, reply);
     }
 
     fn fsync(
@@ -301,19 +305,16 @@ impl fuser::Filesystem for Adapter {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        let handles = &self.backing(Kind::Fsync).handles;
-        reply.respond(
+        let request = caller(req).request;
+        self.serve(Kind::Fsync, reply, |guard| {
             self.meter
-                .time(Timed::Fsync, || handles.fsync(caller(req).request, handle.0, data_only)),
-        );
+                .time(Timed::Fsync, || guard.backing.handles.fsync(request, handle.0, data_only))
+        });
     }
 
     fn opendir(&self, req: &Request, node: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
-        reply.respond(self.guard(Kind::Opendir).open_file(
-            &caller(req),
-            node.0,
-            open_flags(flags.0) | OFlags::DIRECTORY,
-        ));
+        let flags = open_flags(flags.0) | OFlags::DIRECTORY;
+        self.serve(Kind::Opendir, reply, |guard| guard.open_file(&caller(req), node.0, flags));
     }
 
     fn readdir(
@@ -324,13 +325,16 @@ impl fuser::Filesystem for Adapter {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        let add = |ino, next, kind, name: &OsStr| {
-            reply.add(INodeNo(ino), next, translate::file_type(kind), name)
-        };
-        match self.backing(Kind::Readdir).read_dir(handle.0, offset, add) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(translate::errno(&error)),
-        }
+        self.meter.count(Kind::Readdir);
+        self.turns.take(|| {
+            let add = |ino, next, kind, name: &OsStr| {
+                reply.add(INodeNo(ino), next, translate::file_type(kind), name)
+            };
+            match self.guard.backing.read_dir(handle.0, offset, add) {
+                Ok(()) => reply.ok(),
+                Err(error) => reply.error(translate::errno(&error)),
+            }
+        });
     }
 
     fn releasedir(
@@ -341,8 +345,7 @@ impl fuser::Filesystem for Adapter {
         _: OpenFlags,
         reply: ReplyEmpty,
     ) {
-        self.guard(Kind::Releasedir).release(handle.0);
-        reply.ok();
+        self.close(Kind::Releasedir, handle, reply);
     }
 
     fn fsyncdir(
@@ -353,17 +356,13 @@ impl fuser::Filesystem for Adapter {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        reply.respond(self.guard(Kind::Fsyncdir).sync_directory(
-            caller(req).request,
-            handle.0,
-            data_only,
-        ));
+        self.serve(Kind::Fsyncdir, reply, |guard| {
+            guard.sync_directory(caller(req).request, handle.0, data_only)
+        });
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        reply.respond(
-            rustix::fs::fstatvfs(&self.backing(Kind::Statfs).root).map_err(io::Error::from),
-        );
+        self.serve(Kind::Statfs, reply, |guard| Ok(rustix::fs::fstatvfs(&guard.backing.root)?));
     }
 
     fn setxattr(
@@ -376,26 +375,27 @@ impl fuser::Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        let guard = self.guard(Kind::Setxattr);
-        reply.respond(guard.backing.set_xattr(&caller(req), node.0, name, value, flags as u32));
+        self.serve(Kind::Setxattr, reply, |guard| {
+            guard.backing.set_xattr(&caller(req), node.0, name, value, flags as u32)
+        });
     }
 
     fn getxattr(&self, _: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        reply.respond(
-            self.backing(Kind::Getxattr).get_xattr(node.0, name).map(|value| (value, room)),
-        );
+        self.serve(Kind::Getxattr, reply, |guard| {
+            Ok((guard.backing.get_xattr(node.0, name)?, room))
+        });
     }
 
     fn listxattr(&self, req: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        reply.respond(
-            self.backing(Kind::Listxattr)
-                .list_xattrs(&caller(req), node.0)
-                .map(|names| (names, room)),
-        );
+        self.serve(Kind::Listxattr, reply, |guard| {
+            Ok((guard.backing.list_xattrs(&caller(req), node.0)?, room))
+        });
     }
 
     fn removexattr(&self, req: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        reply.respond(self.backing(Kind::Removexattr).remove_xattr(&caller(req), node.0, name));
+        self.serve(Kind::Removexattr, reply, |guard| {
+            guard.backing.remove_xattr(&caller(req), node.0, name)
+        });
     }
 
     fn fallocate(
@@ -409,13 +409,9 @@ impl fuser::Filesystem for Adapter {
         reply: ReplyEmpty,
     ) {
         let mode = FallocateFlags::from_bits_retain(mode as u32);
-        reply.respond(self.guard(Kind::Fallocate).allocate(
-            &caller(req),
-            handle.0,
-            mode,
-            offset,
-            length,
-        ));
+        self.serve(Kind::Fallocate, reply, |guard| {
+            guard.allocate(&caller(req), handle.0, mode, offset, length)
+        });
     }
 
     fn lseek(
@@ -427,7 +423,7 @@ impl fuser::Filesystem for Adapter {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        reply.respond(self.backing(Kind::Lseek).seek(handle.0, offset, whence));
+        self.serve(Kind::Lseek, reply, |guard| guard.backing.seek(handle.0, offset, whence));
     }
 
     fn copy_file_range(
@@ -443,10 +439,9 @@ impl fuser::Filesystem for Adapter {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
-        let (guard, from, to) =
-            (self.guard(Kind::CopyFileRange), (from.0, from_offset), (to.0, to_offset));
-        reply.respond(
-            guard.with_room(0, || guard.backing.copy_range(&caller(req), from, to, length)),
-        );
+        let (from, to) = ((from.0, from_offset), (to.0, to_offset));
+        self.serve(Kind::CopyFileRange, reply, |guard| {
+            guard.with_room(0, || guard.backing.copy_range(&caller(req), from, to, length))
+        });
     }
 }

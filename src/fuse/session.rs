@@ -12,7 +12,7 @@ use fuser::{Config, Filesystem, INodeNo, InitFlags, KernelConfig, Request, Sessi
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Adapter, Meter};
+use super::{Adapter, Meter, Turns};
 use crate::backing::NodeId;
 use crate::guard::Guard;
 use crate::sys::{device, message};
@@ -95,7 +95,10 @@ impl Server {
         guard: Arc<Guard>,
         meter: Arc<Meter>,
     ) -> io::Result<Self> {
-        let (session, _) = handshake(Adapter { guard, meter, terms: terms.clone() }, &terms.init)?;
+        let (session, _) = handshake(
+            Adapter { guard, meter, terms: terms.clone(), turns: Turns::new(device, THREADS)? },
+            &terms.init,
+        )?;
         device::substitute(session.as_fd(), device)?;
         if resend {
             device::resend(device)?;
