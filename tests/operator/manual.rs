@@ -59,8 +59,7 @@ fn assert_recovered(server: &Server) {
 fn every_policy_in_the_docs_and_examples_passes_policy_check() {
     let read = |file: &PathBuf| fs::read_to_string(file).unwrap();
     let mut policies = Vec::new();
-    let readme = Some(checkout("README.md")).filter(|file| file.exists());
-    for page in files_in("docs", "*.md").into_iter().chain(readme) {
+    for page in files_in("docs", "*.md").into_iter().chain([checkout("README.md")]) {
         policies
             .extend(code_blocks(&read(&page), "toml").into_iter().map(|text| (page.clone(), text)));
     }
@@ -161,4 +160,11 @@ fn the_runbook_uninstalls_and_leaves_the_daemon_its_files() {
         server.sh("test -e /run/app.pid; ls -A $DIR; cat $DIR/*").ok(),
         "current.log\nprecious"
     );
+}
+
+#[test]
+fn the_readmes_first_session_recovers_both_commits() {
+    let readme = fs::read_to_string(checkout("README.md")).unwrap();
+    let session = code_blocks(readme.split_once("## Use it").unwrap().1, "sh").remove(0);
+    Server::with_package().sh(&session).exits(0).says("while_open").says("commit 1\ncommit 2\n");
 }
