@@ -78,7 +78,7 @@ fn stored_rows(status: &Status) -> [(&'static str, Option<String>); 6] {
         (
             "keeps",
             Some(format!(
-                "routine {}, unsafe {}",
+                "routine for {}, unsafe for {}",
                 seconds(quarantine.keep_routine_seconds),
                 seconds(quarantine.keep_unsafe_seconds)
             )),

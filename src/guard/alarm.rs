@@ -16,7 +16,8 @@ impl Guard {
         let is_taken = matches!(entry.cause.op, Op::Replace | Op::Truncate | Op::Punch);
         let (dir, replace) = (shell_word(&self.site.dir), if is_taken { " --replace" } else { "" });
         log::warn!(
-            "unsafe {what}; to put it back: walguard restore {dir} --id {}{replace}",
+            "{} {what}; to put it back: walguard restore {dir} --id {}{replace}",
+            entry.tier.verdict(),
             entry.id
         );
         if let Some(hooks) = self.hooks.get()

@@ -1,12 +1,15 @@
-//! Keeps bulk deleting out of the way of a daemon's commits, which share the disk's journal.
+//! Keeps bulk deleting out of the way of a daemon's commits, which share its disk and its cores.
 
 use std::time::{Duration, Instant};
 
 use super::Guard;
 
-/// While anyone is syncing, bulk work runs this long at a time, and then rests.
-const BURST: Duration = Duration::from_micros(1000);
-const REST: Duration = Duration::from_millis(20);
+/// A burst slows the commit or two that it overlaps, however long it is. So while anyone is
+/// syncing, bursts are few, and the rest between them is counted in commits.
+const BURST: Duration = Duration::from_millis(4);
+const REST_COMMITS: u64 = 600;
+const LONGEST_REST: Duration = Duration::from_millis(400);
+const NAP: Duration = Duration::from_millis(20);
 
 pub struct Pace<'a> {
     guard: &'a Guard,
@@ -25,14 +28,24 @@ impl Guard {
 }
 
 impl Pace<'_> {
-    /// Call this between two pieces of work, with no lock held.
+    /// Call this between two pieces of work, with no lock held. On a nearly full disk it never waits.
     pub fn rest(&mut self) {
         if self.burst_started.elapsed() < BURST {
             return;
         }
-        let fsyncs = self.guard.backing.handles.fsyncs();
-        if std::mem::replace(&mut self.fsyncs_seen, fsyncs) != fsyncs {
-            std::thread::sleep(REST);
+        let (guard, started) = (self.guard, Instant::now());
+        let enough = guard.backing.handles.fsyncs() + REST_COMMITS;
+        loop {
+            let fsyncs = guard.backing.handles.fsyncs();
+            let is_quiet = std::mem::replace(&mut self.fsyncs_seen, fsyncs) == fsyncs;
+            if is_quiet
+                || fsyncs >= enough
+                || started.elapsed() >= LONGEST_REST
+                || guard.is_nearly_full(&guard.rules())
+            {
+                break;
+            }
+            std::thread::sleep(NAP);
         }
         self.burst_started = Instant::now();
     }

@@ -1,6 +1,5 @@
 //! Leases: the table of taken ones, and the history and evidence from which rules infer others.
 
-mod anchors;
 mod evidence;
 mod history;
 mod listings;

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
-use super::anchors::{Anchor, Anchors};
 use super::store::LeaseStore;
 use super::{Lease, Move};
+use crate::policy::anchors::{Anchor, Anchors};
 use crate::policy::pattern::Pattern;
 use crate::policy::{Effect, Hold};
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::anchors::Anchors;
 use super::pattern::Pattern;
 use super::profiles::{self, profile_text};
 use super::units::{Amount, parse_duration};
@@ -146,12 +147,16 @@ impl Source {
             on_alarm: Vec::new(),
             quarantine: Retention::default(),
             rules: Vec::new(),
+            by_path: Anchors::default(),
             readers: BTreeMap::new(),
         };
         read(base)
             .and_then(|file| file.apply(&mut policy, readers))
             .map_err(|problem| located(&format!("profile {profile}"), base, problem))?;
         file.apply(&mut policy, readers).map_err(mine)?;
+        for (place, rule) in policy.rules.iter().enumerate() {
+            rule.covers.iter().for_each(|pattern| drop(policy.by_path.add_glob(pattern, &place)));
+        }
         Ok(policy)
     }
 }

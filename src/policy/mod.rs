@@ -1,5 +1,6 @@
 //! The policy file and its rules. Pure: facts and the time go in, a verdict and reasons come out.
 
+pub mod anchors;
 mod file;
 pub mod pattern;
 mod profiles;
@@ -31,6 +32,8 @@ pub struct Policy {
     pub on_alarm: Vec<String>,
     pub quarantine: Retention,
     pub rules: Vec<Rule>,
+    /// Each rule's place in `rules`, by what it covers.
+    by_path: anchors::Anchors<usize>,
     pub readers: BTreeMap<String, ReaderSettings>,
 }
 

@@ -63,7 +63,13 @@ pub struct Hold {
 impl Policy {
     /// The leases that the rules infer.
     pub fn holds(&self, case: &Case<'_>, facts: &dyn Facts) -> Vec<Hold> {
-        let live = self.rules.iter().filter(|rule| rule.judge(case, facts).is_live());
+        let mut places: Vec<usize> = self.by_path.candidates(case.path).copied().collect();
+        places.sort_unstable();
+        places.dedup();
+        let live = places
+            .iter()
+            .map(|&place| &self.rules[place])
+            .filter(|rule| rule.judge(case, facts).is_live());
         live.map(|rule| Hold { name: rule.name.clone(), holder: None, effect: rule.effect })
             .collect()
     }

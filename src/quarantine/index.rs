@@ -94,6 +94,10 @@ impl Index {
         self.incidents.get(incident).map_or(1, |tally| tally.last_layer)
     }
 
+    pub fn unsafe_incidents(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.incidents.iter().filter(|(_, tally)| tally.r#unsafe > 0).map(|(id, _)| id)
+    }
+
     pub fn has_unsafe(&self, incident: &str) -> bool {
         self.incidents.get(incident).is_some_and(|tally| tally.r#unsafe > 0)
     }

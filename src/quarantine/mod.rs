@@ -105,6 +105,16 @@ impl Store {
         }
     }
 
+    /// The first `limit` unsafe entries, and the ids of all incidents that have one, oldest first.
+    pub fn unsafe_sample(&self, limit: usize) -> (Vec<Arc<Entry>>, Vec<Arc<str>>) {
+        let state = self.state.lock();
+        let entries = state.index.oldest(Tier::Unsafe, None).take(limit).cloned().collect();
+        let mut incidents: Vec<_> = state.index.unsafe_incidents().cloned().collect();
+        drop(state);
+        incidents.sort_unstable();
+        (entries, incidents)
+    }
+
     /// Every saved version of a path, oldest first.
     pub fn versions(&self, path: &Path) -> Vec<Arc<Entry>> {
         let state = self.state.lock();

@@ -38,7 +38,8 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Finding> {
             format!("read `walguard log {dir} --summary`, set mode = \"enforce\" and run `walguard reload {dir}`"),
         ),
     }];
-    if let count @ 1.. = state.quarantine.totals.r#unsafe {
+    let count = state.quarantine.totals.r#unsafe;
+    if count > 0 {
         let files =
             text::count(count, "file that was still needed is", "files that were still needed are");
         let fix = format!("`walguard check {dir}` prints the command that restores");

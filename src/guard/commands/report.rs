@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, EntryView, Selection};
@@ -11,7 +10,7 @@ use crate::error::{Cannot, Error, Result};
 use crate::guard::{Guard, Tally, VerdictCount};
 use crate::policy::Mode;
 use crate::policy::units::age;
-use crate::quarantine::{Position, Tier, Totals};
+use crate::quarantine::{Entry, Position, Tier, Totals};
 use crate::sys::Space;
 use crate::text::readable;
 
@@ -93,20 +92,19 @@ impl Guard {
     pub(super) fn alarms(&self) -> Result<Alarms> {
         self.store.await_scan(Tier::Unsafe).map_err(Error::Failed)?;
         self.measure_open_entries();
-        let entries = self.store.entries(Tier::Unsafe);
-        let mut seen = FxHashSet::default();
-        let incidents =
-            entries.iter().map(|entry| &*entry.incident().id).filter(|id| seen.insert(*id));
-        let is_taken = |entry: &std::sync::Arc<crate::quarantine::Entry>| {
+        let (totals, rules) = (self.store.totals(), self.rules());
+        let (entries, incidents) = self.store.unsafe_sample(NAMES_CHECKED + 1);
+        let is_taken = |entry: &Entry| {
             (!entry.is_dir && self.backing.root.stat(entry.path()).is_ok())
-                || !self.rules().readers.usurpers(&self.evidence(), entry).is_empty()
+                || !rules.readers.usurpers(&self.evidence(), entry).is_empty()
         };
         Ok(Alarms {
-            r#unsafe: entries.len() as u64,
-            bytes: entries.iter().map(|entry| entry.size).sum(),
-            incidents: incidents.map(str::to_owned).collect(),
+            r#unsafe: totals.r#unsafe,
+            bytes: totals.unsafe_bytes,
+            incidents: incidents.iter().map(|id| id.to_string()).collect(),
             entries: entries.iter().take(ENTRIES_SHOWN).map(|entry| self.view(entry)).collect(),
-            needs_replace: entries.len() > NAMES_CHECKED || entries.iter().any(is_taken),
+            needs_replace: entries.len() > NAMES_CHECKED
+                || entries.iter().any(|entry| is_taken(entry)),
         })
     }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::policy::pattern::{Part, Pattern};
+use super::pattern::{Part, Pattern};
 
 #[derive(Clone, Copy)]
 enum Place {
@@ -21,6 +21,7 @@ enum Place {
 /// Where one glob was filed, to take it out again.
 pub struct Anchor(Place, Vec<u8>);
 
+#[derive(Debug)]
 pub struct Anchors<T> {
     filed: [FxHashMap<Vec<u8>, Vec<T>>; 3],
     /// Every length that a start, and an end, has had.
