@@ -90,6 +90,11 @@ impl Handle {
         Arc::new(Self { id, info, file, witnessed: false.into(), inherited, owes_error })
     }
 
+    /// Closing a large file may free its blocks, or start writing them out.
+    pub fn closes_quickly(&self) -> bool {
+        self.file().and_then(Stat::of).is_ok_and(|stat| stat.allocated() <= 64 << 10)
+    }
+
     pub fn file(&self) -> io::Result<&File> {
         Ok(self.file.as_ref().ok_or(Errno::IO)?)
     }

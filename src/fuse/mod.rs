@@ -69,10 +69,16 @@ impl Adapter {
     }
 
     fn close(&self, kind: Kind, handle: FileHandle, reply: ReplyEmpty) {
-        self.serve(kind, reply, |guard| {
-            guard.release(handle.0);
-            Ok(())
-        });
+        self.meter.count(kind);
+        let release = || {
+            self.guard.release(handle.0);
+            reply.ok();
+        };
+        if self.guard.backing.handles.get(handle.0).is_ok_and(|handle| handle.closes_quickly()) {
+            self.turns.take_quickly(release);
+        } else {
+            self.turns.take(release);
+        }
     }
 }
 
@@ -88,7 +94,7 @@ impl fuser::Filesystem for Adapter {
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
         self.meter.count(Kind::Forget);
-        self.turns.take(|| self.guard.backing.forget(node.0, lookups));
+        self.turns.take_quickly(|| self.guard.backing.forget(node.0, lookups));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {

@@ -63,6 +63,15 @@ impl Turns {
         }
     }
 
+    /// Like [`Self::take`] for work that is over sooner than another thread could wake. The kernel
+    /// does not wait for a forget or a release, so the next request is usually right behind it.
+    pub fn take_quickly(&self, serve: impl FnOnce()) {
+        serve();
+        if !self.is_readable() {
+            self.take(|| ());
+        }
+    }
+
     /// Returns whether a request came, in which case this thread counts as a listener.
     fn poll_briefly(&self) -> bool {
         let mut state = self.state.lock();

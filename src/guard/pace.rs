@@ -6,7 +6,7 @@ use super::Guard;
 
 /// A burst slows the commit or two that it overlaps, however long it is. So while anyone is
 /// syncing, bursts are few, and the rest between them is counted in commits.
-const BURST: Duration = Duration::from_millis(4);
+const BURST: Duration = Duration::from_millis(10);
 const REST_COMMITS: u64 = 600;
 const LONGEST_REST: Duration = Duration::from_millis(400);
 const NAP: Duration = Duration::from_millis(20);
