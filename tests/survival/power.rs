@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::Signal;
@@ -14,13 +14,20 @@ use crate::support::*;
 /// What was acknowledged: a lease's id, its file, and the bytes that were synced to that.
 type Promise = (String, String, String);
 
+/// Rests whenever there are `budget` promises, so as not to fill the disk, and ends at zero.
 fn write_lease_and_destroy(
     bed: &Bed,
     writer: u8,
     promises: &Mutex<Vec<Promise>>,
-    over: &AtomicBool,
+    budget: &AtomicUsize,
 ) {
-    for number in (0..).take_while(|_| !over.load(Relaxed)) {
+    for number in 0.. {
+        while promises.lock().unwrap().len() >= budget.load(Relaxed) {
+            if budget.load(Relaxed) == 0 {
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
         let (name, bytes) =
             (format!("wal/{writer}-{number}"), format!("commit {writer}-{number}\n").repeat(1000));
         let (path, spare) = (bed.path(&name), bed.path(format!("{name}.spare")));
@@ -63,17 +70,19 @@ fn cut_power(bed: &Bed) -> Bed {
 #[test]
 fn what_was_synced_or_granted_survives_a_power_cut() {
     let bed = Bed::on_disk(
-        scale(64, 256),
+        scale(64, 128),
         "mkfs.ext4 -b 4096 -E lazy_itable_init=0,lazy_journal_init=0",
         "commit=3600",
     );
     bed.mount("");
     fs::create_dir(bed.path("wal")).unwrap();
-    let (promises, over) = (Mutex::new(Vec::<Promise>::new()), AtomicBool::new(false));
+    let (promises, budget) = (Mutex::new(Vec::<Promise>::new()), AtomicUsize::new(1));
     let check_after_cuts = || {
         let mut lost_unsynced = 0;
         for cut in 1..=scale(4, 20) {
-            wait_for("more commits", || promises.lock().unwrap().len() >= 9 * cut);
+            let before = promises.lock().unwrap().len();
+            budget.store(before + 100, Relaxed);
+            wait_for("more commits", || promises.lock().unwrap().len() >= before + 10);
             let promised = promises.lock().unwrap().clone();
             let after = cut_power(&bed);
             let (entries, leases) = (after.list(), after.wg("lease list", &[]).ok());
@@ -96,12 +105,12 @@ fn what_was_synced_or_granted_survives_a_power_cut() {
         assert!(lost_unsynced > 0, "the copies had unsynced data, so they were no power cuts");
     };
     std::thread::scope(|scope| {
-        let (bed, promises, over) = (&bed, &promises, &over);
+        let (bed, promises, budget) = (&bed, &promises, &budget);
         (0..2).for_each(|writer| {
-            drop(scope.spawn(move || write_lease_and_destroy(bed, writer, promises, over)))
+            drop(scope.spawn(move || write_lease_and_destroy(bed, writer, promises, budget)))
         });
         let checked = scope.spawn(check_after_cuts).join();
-        over.store(true, Relaxed);
+        budget.store(0, Relaxed);
         checked.unwrap();
     });
 }
