@@ -58,8 +58,7 @@ impl Turns {
         drop(state);
         serve();
         if !self.poll_briefly() {
-            self.sleep();
-            self.state.lock().listeners += 1;
+            self.sleep_until_needed();
         }
     }
 
@@ -100,14 +99,24 @@ impl Turns {
         found
     }
 
-    fn sleep(&self) {
-        let mut events = [MaybeUninit::uninit()];
-        let woken = epoll::wait(&self.epoll, &mut events, None);
-        // At the unmount, every thread has to go and read the news.
-        if woken.is_ok_and(|(events, _)| {
-            events.iter().any(|event| { event.flags }.contains(EventFlags::ERR))
-        }) {
-            self.listen_for(ARMED);
+    /// Returns as a listener.
+    fn sleep_until_needed(&self) {
+        loop {
+            let mut events = [MaybeUninit::uninit()];
+            let is_unmounted =
+                epoll::wait(&self.epoll, &mut events, None).is_ok_and(|(events, _)| {
+                    events.iter().any(|event| { event.flags }.contains(EventFlags::ERR))
+                });
+            let mut state = self.state.lock();
+            if is_unmounted {
+                // Every thread has to go and read the news.
+                self.listen_for(ARMED);
+            } else if state.listeners > 0 {
+                // That one takes the request, and wakes us again if there is another.
+                continue;
+            }
+            state.listeners += 1;
+            return;
         }
     }
 
