@@ -249,6 +249,13 @@ impl Drop for Bed {
                 .for_each(|line| eprintln!("  {line}"));
         }
         unmount_below(&self.base);
+        // A guard that was just cut off is still writing its last files.
+        for _ in 0..20 {
+            if fs::remove_dir_all(&self.base).is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(25));
+        }
     }
 }
 
