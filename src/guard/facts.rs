@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::actors::Actor;
 use super::{Guard, Rules};
 use crate::backing::Handle;
+use crate::lease::FileHistory;
 use crate::lease::readers::Subject;
 use crate::policy::pattern::{Part, Pattern};
 use crate::policy::{Case, Facts, Finding, Hold, Op, Rule, Truth};
@@ -22,6 +23,7 @@ pub struct FileFacts<'a> {
     ino: u64,
     entry: Option<&'a Entry>,
     stat: OnceCell<Option<Stat>>,
+    history: OnceCell<Option<FileHistory>>,
     program: OnceCell<Option<OsString>>,
     pub deleter: Option<Actor>,
     /// Set for a truncate or a punch: whether it does more than trim the tail.
@@ -38,16 +40,27 @@ impl<'a> FileFacts<'a> {
     }
 
     fn new(guard: &'a Guard, rules: &'a Rules, path: &'a Path, ino: u64) -> Self {
-        let (stat, program) = (OnceCell::new(), OnceCell::new());
-        Self { guard, rules, path, ino, entry: None, stat, program, deleter: None, cuts_deep: None }
+        let (stat, history, program) = Default::default();
+        Self {
+            guard,
+            rules,
+            path,
+            ino,
+            entry: None,
+            stat,
+            history,
+            program,
+            deleter: None,
+            cuts_deep: None,
+        }
     }
 
     fn stat(&self) -> Option<&Stat> {
         self.stat.get_or_init(|| self.guard.store.home.dir.stat(self.entry?.stored()).ok()).as_ref()
     }
 
-    fn history(&self) -> Option<crate::lease::FileHistory> {
-        self.guard.history.of(self.stat()?)
+    fn history(&self) -> Option<&FileHistory> {
+        self.history.get_or_init(|| self.guard.history.of(self.stat()?)).as_ref()
     }
 }
 

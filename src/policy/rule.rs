@@ -129,7 +129,7 @@ pub struct ConditionReport {
 
 impl Rule {
     /// The captures, if this path is one of the rule's.
-    pub fn captures(&self, path: &Path, is_dir: bool) -> Option<Captures> {
+    pub fn captures<'a>(&'a self, path: &'a Path, is_dir: bool) -> Option<Captures<'a>> {
         if is_dir != self.for_dirs {
             return None;
         }
@@ -152,7 +152,7 @@ impl Rule {
         }
         let mut truth = Truth::Yes;
         for condition in &self.conditions {
-            truth = truth.min(condition.check(&captures, case.now, facts).holds);
+            truth = truth.min(condition.check(&captures, case.now, facts, |_| String::new()).holds);
             if truth == Truth::No {
                 break;
             }
@@ -169,7 +169,7 @@ impl Rule {
         let captures = self.captures(case.path, case.is_dir)?;
         let report = |condition: &Condition| ConditionReport {
             condition: condition.show(&captures),
-            finding: condition.check(&captures, case.now, facts),
+            finding: condition.check(&captures, case.now, facts, |words| words()),
         };
         let conditions: Vec<_> = self.conditions.iter().map(report).collect();
         let live = conditions.iter().all(|report| report.finding.holds.is_live());
@@ -177,14 +177,14 @@ impl Rule {
     }
 }
 
-fn any_matches(patterns: &[Pattern], captures: &Captures, path: &Path) -> bool {
+fn any_matches(patterns: &[Pattern], captures: &Captures<'_>, path: &Path) -> bool {
     patterns.iter().any(|pattern| pattern.bind(captures).matches(path))
 }
 
 impl Condition {
     /// The key of the past event that this condition depends on: a lookup of its path for
     /// `after_lookup`, and the removal of its path for `while_missing`.
-    pub fn sighting(&self, captures: &Captures) -> Option<u64> {
+    pub fn sighting(&self, captures: &Captures<'_>) -> Option<u64> {
         match self {
             Self::AfterLookup(pattern, _) => Some(pattern.key("looked up", captures)),
             Self::Missing(pattern) => Some(pattern.key("removed", captures)),
@@ -192,10 +192,17 @@ impl Condition {
         }
     }
 
-    fn check(&self, captures: &Captures, now: Timestamp, facts: &dyn Facts) -> Finding {
+    /// `say` gives the evidence that takes formatting, which a verdict does without.
+    fn check(
+        &self,
+        captures: &Captures<'_>,
+        now: Timestamp,
+        facts: &dyn Facts,
+        say: impl Fn(&dyn Fn() -> String) -> String,
+    ) -> Finding {
         let within = |limit: &Duration, what: &str, then: Timestamp| {
             let age = age(now, then);
-            Finding::when(age < *limit, format!("{what} {} ago", text::duration(age)))
+            Finding::when(age < *limit, say(&|| format!("{what} {} ago", text::duration(age))))
         };
         let sighted = || facts.sighted(self.sighting(captures)?);
         match self {
@@ -233,7 +240,7 @@ impl Condition {
             Self::ExceptBy(programs) => match facts.deleter_program() {
                 Some(program) => {
                     let excepted = programs.iter().any(|name| program == name.as_str());
-                    Finding::when(!excepted, format!("the deleter is {}", inert(program)))
+                    Finding::when(!excepted, say(&|| format!("the deleter is {}", inert(program))))
                 }
                 None => Finding::yes("the deleter is not known to be one of them"),
             },
@@ -244,7 +251,7 @@ impl Condition {
         }
     }
 
-    fn show(&self, captures: &Captures) -> String {
+    fn show(&self, captures: &Captures<'_>) -> String {
         let ttl = |ttl: &Duration| format!("(ttl {})", text::duration(*ttl));
         match self {
             Self::Open => "while_open".into(),

@@ -42,16 +42,16 @@ enum Token {
         ranges: Vec<RangeInclusive<u8>>,
     },
     Star,
-    Capture(Arc<str>),
+    Capture(Box<str>),
 }
 
 /// What each `<name>` stood for.
 #[derive(Clone, Debug, Default)]
-pub struct Captures(Vec<(Arc<str>, Vec<u8>)>);
+pub struct Captures<'a>(Vec<(&'a str, &'a [u8])>);
 
-impl Captures {
+impl Captures<'_> {
     fn get(&self, name: &str) -> Option<&[u8]> {
-        self.0.iter().find(|(known, _)| **known == *name).map(|(_, value)| value.as_slice())
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
     }
 }
 
@@ -78,14 +78,14 @@ impl Pattern {
         self.captures(path).is_some()
     }
 
-    pub fn captures(&self, path: &Path) -> Option<Captures> {
+    pub fn captures<'a>(&'a self, path: &'a Path) -> Option<Captures<'a>> {
         self.branches.iter().find_map(|parts| captures(parts, path))
     }
 
     /// Matches `path` as a directory on the way to the pattern, if that settles every capture.
-    pub fn captures_on_the_way(&self, path: &Path) -> Option<Captures> {
+    pub fn captures_on_the_way<'a>(&'a self, path: &'a Path) -> Option<Captures<'a>> {
         let depth = path.components().count();
-        let found = |parts: &Vec<Part>| captures(parts.get(..depth)?, path);
+        let found = |parts: &'a Vec<Part>| captures(parts.get(..depth)?, path);
         let wanted = self.capture_names().len();
         self.branches.iter().filter_map(found).find(|captures| captures.0.len() == wanted)
     }
@@ -95,7 +95,7 @@ impl Pattern {
     }
 
     /// This pattern with its captures replaced by what they stood for.
-    pub fn bind(&self, captures: &Captures) -> Self {
+    pub fn bind(&self, captures: &Captures<'_>) -> Self {
         let bind = |part: &Part| match part {
             Part::AnyDepth => Part::AnyDepth,
             Part::Name(name) => Part::Name(name.bind(captures)),
@@ -105,14 +105,14 @@ impl Pattern {
     }
 
     /// The text with the captures filled in, for people.
-    pub fn show(&self, captures: &Captures) -> String {
+    pub fn show(&self, captures: &Captures<'_>) -> String {
         captures.0.iter().fold(self.to_string(), |text, (name, value)| {
             text.replace(&format!("<{name}>"), &inert(OsStr::from_bytes(value)).to_string())
         })
     }
 
     /// A number that stands for this pattern with its captures filled in.
-    pub fn key(&self, purpose: &str, captures: &Captures) -> u64 {
+    pub fn key(&self, purpose: &str, captures: &Captures<'_>) -> u64 {
         let values = self.capture_names().into_iter().filter_map(|name| captures.get(name));
         crate::memory::key([purpose.as_bytes(), self.text.as_bytes()].into_iter().chain(values))
     }
@@ -150,7 +150,7 @@ fn capture_names(parts: &[Part]) -> impl Iterator<Item = &str> {
     })
 }
 
-fn captures(parts: &[Part], path: &Path) -> Option<Captures> {
+fn captures<'a>(parts: &'a [Part], path: &'a Path) -> Option<Captures<'a>> {
     let mut captures = Captures::default();
     let outcome = match_path(parts, path.as_os_str().as_bytes(), &mut captures);
     (outcome == Outcome::Match).then_some(captures)
@@ -163,7 +163,7 @@ fn split_last_name(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-fn match_path(parts: &[Part], mut path: &[u8], captures: &mut Captures) -> Outcome {
+fn match_path<'a>(parts: &'a [Part], mut path: &'a [u8], captures: &mut Captures<'a>) -> Outcome {
     match parts.split_last() {
         None if path.is_empty() => Outcome::Match,
         None => Outcome::Miss,
@@ -190,7 +190,7 @@ fn match_path(parts: &[Part], mut path: &[u8], captures: &mut Captures) -> Outco
     }
 }
 
-fn match_name(tokens: &[Token], name: &[u8], captures: &mut Captures) -> Outcome {
+fn match_name<'a>(tokens: &'a [Token], name: &'a [u8], captures: &mut Captures<'a>) -> Outcome {
     let Some((last, before)) = tokens.split_last() else {
         return if name.is_empty() { Outcome::Match } else { Outcome::Miss };
     };
@@ -207,7 +207,7 @@ fn match_name(tokens: &[Token], name: &[u8], captures: &mut Captures) -> Outcome
                 match (match_name(before, &name[..start], captures), last) {
                     (Outcome::Miss, _) => continue,
                     (Outcome::Match, Token::Capture(capture)) => {
-                        captures.0.push((capture.clone(), name[start..].to_vec()));
+                        captures.0.push((capture, &name[start..]));
                         return Outcome::Match;
                     }
                     (outcome, _) => return outcome,
@@ -259,7 +259,7 @@ impl NamePattern {
         }
     }
 
-    fn bind(&self, captures: &Captures) -> Self {
+    fn bind(&self, captures: &Captures<'_>) -> Self {
         let mut bound = Self::default();
         for token in &self.0 {
             bound.push(match token {

@@ -1,8 +1,8 @@
 use super::*;
 
 fn captured(pattern: &str, path: &str, shown: &str) -> Option<String> {
-    let captures = Pattern::parse(pattern).unwrap().captures(Path::new(path))?;
-    Some(Pattern::parse(shown).unwrap().show(&captures))
+    let [pattern, shown] = [pattern, shown].map(|text| Pattern::parse(text).unwrap());
+    Some(shown.show(&pattern.captures(Path::new(path))?))
 }
 
 #[test]
@@ -38,7 +38,8 @@ fn a_capture_is_greedy_and_stays_in_one_component() {
 
 #[test]
 fn a_captured_name_is_never_read_as_a_glob() {
-    let captures = Pattern::parse("wal/<s>").unwrap().captures(Path::new("wal/*")).unwrap();
+    let segment = Pattern::parse("wal/<s>").unwrap();
+    let captures = segment.captures(Path::new("wal/*")).unwrap();
     let marker = Pattern::parse("outbox/<s>.todo").unwrap().bind(&captures);
     assert!(marker.matches(Path::new("outbox/*.todo")));
     assert!(!marker.matches(Path::new("outbox/1.todo")));
