@@ -13,3 +13,4 @@ mod restore;
 mod rules;
 mod space;
 mod survival;
+mod threads;

@@ -63,7 +63,11 @@ impl Backing {
     }
 
     pub fn get_xattr(&self, node: NodeId, name: &OsStr) -> io::Result<Vec<u8>> {
-        attrs::get_xattr(self.pin(node)?, name)
+        // The kernel asks for `security.capability` before a file's first write.
+        match self.handles.on_node(node).first().and_then(|handle| handle.file().ok()) {
+            Some(file) => attrs::get_xattr_of_open(file, name),
+            None => attrs::get_xattr(self.pin(node)?, name),
+        }
     }
 
     /// The names that the caller may see, each ended by a NUL.

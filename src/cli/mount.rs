@@ -48,27 +48,29 @@ pub struct Args {
     /// Serve reads and writes in the worker, even where the kernel could take them over
     #[arg(long)]
     no_passthrough: bool,
+    /// Never spend idle CPU on waiting for the next request; back-to-back commits get slower
+    #[arg(long)]
+    no_spin: bool,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let Self { dir, policy, profile, backing, foreground, log, metrics, force, no_passthrough } =
-            self;
-        let detached = !foreground
+        let detached = !self.foreground
             && std::env::var_os(DETACHED)
                 .is_some_and(|pid| pid == *std::os::unix::process::parent_id().to_string());
         let options = MountOptions {
-            dir,
-            backing,
-            policy,
-            profile,
-            force,
-            no_passthrough,
-            log,
-            metrics,
+            dir: self.dir,
+            backing: self.backing,
+            policy: self.policy,
+            profile: self.profile,
+            force: self.force,
+            no_passthrough: self.no_passthrough,
+            no_spin: self.no_spin,
+            log: self.log,
+            metrics: self.metrics,
             detached,
         };
-        if foreground {
+        if self.foreground {
             supervisor::run(&options, || {})?;
         } else if detached {
             supervise_in_background(&options);

@@ -42,6 +42,8 @@ pub struct Settings {
     pub supervisor_pid: u32,
     pub why_no_passthrough: Option<String>,
     pub why_not_resumable: Option<String>,
+    #[serde(default)]
+    pub no_spin: bool,
 }
 
 /// The descriptors that the supervisor keeps open and lends to each worker.

@@ -34,6 +34,7 @@ pub struct MountOptions {
     pub profile: Option<String>,
     pub force: bool,
     pub no_passthrough: bool,
+    pub no_spin: bool,
     pub log: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
     /// Started by a `walguard mount` that is waiting for the outcome.
@@ -133,6 +134,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         address: mounted.address,
         device_number,
         supervisor_pid: std::process::id(),
+        no_spin: options.no_spin,
         why_no_passthrough: why_no_passthrough(options, &terms, &descriptors.device, &home),
         why_not_resumable: why_not_resumable(&terms, &root),
         terms,

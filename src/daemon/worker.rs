@@ -105,8 +105,9 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Worker>, Server)> {
         guard.journal_policy("mounted");
     }
     let meter = Arc::new(Meter::open(&memory).cannot("map the counters")?);
+    let (resend, may_spin) = (takeover.resumed, !settings.no_spin);
     let server =
-        Server::new(&device, &settings.terms, takeover.resumed, guard.clone(), meter.clone())
+        Server::new(&device, &settings.terms, resend, may_spin, guard.clone(), meter.clone())
             .cannot("join the mount")?;
     let alarm = alarm::start(guard.clone()).cannot("start a thread")?;
     guard.attach(Hooks {

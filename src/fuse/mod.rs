@@ -2,8 +2,10 @@
 //!
 //! Locks, `access` and `poll` have no handler, which leaves them to the kernel.
 
+mod bell;
 mod meter;
 mod session;
+mod tempo;
 mod translate;
 mod turns;
 
@@ -45,7 +47,7 @@ impl Adapter {
         call: impl FnOnce(&Guard) -> io::Result<T>,
     ) {
         self.meter.count(kind);
-        self.turns.take(|| reply.respond(call(&self.guard)));
+        self.turns.take(|| call(&self.guard), |result| reply.respond(result));
     }
 
     fn make(
@@ -70,14 +72,14 @@ impl Adapter {
 
     fn close(&self, kind: Kind, handle: FileHandle, reply: ReplyEmpty) {
         self.meter.count(kind);
-        let release = || {
-            self.guard.release(handle.0);
-            reply.ok();
-        };
+        let release = || self.guard.release(handle.0);
         if self.guard.backing.handles.get(handle.0).is_ok_and(|handle| handle.closes_quickly()) {
-            self.turns.take_quickly(release);
+            self.turns.take_quickly(|| {
+                release();
+                reply.ok();
+            });
         } else {
-            self.turns.take(release);
+            self.turns.take(release, |()| reply.ok());
         }
     }
 }
@@ -100,7 +102,7 @@ impl fuser::Filesystem for Adapter {
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
         self.meter.count(Kind::Forget);
         let forget = |node: &Forget| self.guard.backing.forget(node.ino().0, node.nlookup());
-        self.turns.take(|| nodes.iter().for_each(forget));
+        self.turns.take(|| nodes.iter().for_each(forget), drop);
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -311,10 +313,9 @@ impl fuser::Filesystem for Adapter {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        let request = caller(req).request;
         self.serve(Kind::Fsync, reply, |guard| {
-            self.meter
-                .time(Timed::Fsync, || guard.backing.handles.fsync(request, handle.0, data_only))
+            let sync = || guard.backing.handles.fsync(caller(req).request, handle.0, data_only);
+            self.meter.time(Timed::Fsync, sync)
         });
     }
 
@@ -332,15 +333,13 @@ impl fuser::Filesystem for Adapter {
         mut reply: ReplyDirectory,
     ) {
         self.meter.count(Kind::Readdir);
-        self.turns.take(|| {
+        let fill = || {
             let add = |ino, next, kind, name: &OsStr| {
                 reply.add(INodeNo(ino), next, translate::file_type(kind), name)
             };
-            match self.guard.backing.read_dir(handle.0, offset, add) {
-                Ok(()) => reply.ok(),
-                Err(error) => reply.error(translate::errno(&error)),
-            }
-        });
+            (self.guard.backing.read_dir(handle.0, offset, add), reply)
+        };
+        self.turns.take(fill, |(result, reply)| reply.respond(result));
     }
 
     fn releasedir(

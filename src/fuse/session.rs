@@ -7,6 +7,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fuser::{Config, Filesystem, INodeNo, InitFlags, KernelConfig, Request, Session, SessionACL};
 use parking_lot::Mutex;
@@ -15,11 +16,13 @@ use serde::{Deserialize, Serialize};
 use super::{Adapter, Meter, Turns};
 use crate::backing::NodeId;
 use crate::guard::Guard;
-use crate::sys::{device, message};
+use crate::sys::{device, message, sched};
 
 /// Each slow fsync or copy takes up one.
 const THREADS: usize = 12;
 const MAX_WRITE: u32 = 1 << 20;
+/// The shortest there is, so that on a busy machine a commit does not wait out another's slice.
+const SLICE: Duration = Duration::from_micros(100);
 
 /// What the kernel and the first session agreed on, for the life of the mount.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,13 +95,13 @@ impl Server {
         device: &OwnedFd,
         terms: &Terms,
         resend: bool,
+        may_spin: bool,
         guard: Arc<Guard>,
         meter: Arc<Meter>,
     ) -> io::Result<Self> {
-        let (session, _) = handshake(
-            Adapter { guard, meter, terms: terms.clone(), turns: Turns::new(device, THREADS)? },
-            &terms.init,
-        )?;
+        let turns = Turns::new(device, THREADS, may_spin)?;
+        let (session, _) =
+            handshake(Adapter { guard, meter, terms: terms.clone(), turns }, &terms.init)?;
         device::substitute(session.as_fd(), device)?;
         if resend {
             device::resend(device)?;
@@ -114,6 +117,8 @@ impl Server {
 
     /// Serves until the filesystem is unmounted.
     pub fn run(self) -> io::Result<()> {
+        // Only the request threads start from here on. A sandbox may refuse, which costs only speed.
+        let _ = sched::ask_for_slice(SLICE);
         self.0.run()
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fuser::{
     Errno, FileAttr, FileHandle, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
-    Request, TimeOrNow,
+    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs,
+    ReplyWrite, ReplyXattr, Request, TimeOrNow,
 };
 use rustix::fs::{FileType, OFlags, StatVfs};
 
@@ -50,7 +50,7 @@ pub fn file_type(kind: FileType) -> fuser::FileType {
     }
 }
 
-pub fn errno(error: &io::Error) -> Errno {
+fn errno(error: &io::Error) -> Errno {
     match error.raw_os_error() {
         // The kernel remembers ENOSYS: after one from fsync, it would never ask again.
         Some(libc::ENOSYS) => Errno::from_i32(libc::EOPNOTSUPP),
@@ -111,6 +111,7 @@ macro_rules! respond {
 
 respond! {
     ReplyEmpty, |reply, ()|: () => reply.ok();
+    ReplyDirectory, |reply, ()|: () => reply.ok();
     ReplyData, |reply, bytes|: Vec<u8> => reply.data(&bytes);
     ReplyWrite, |reply, length|: usize => reply.written(length as u32);
     ReplyLseek, |reply, offset|: u64 => reply.offset(offset as i64);

@@ -1,30 +1,26 @@
 //! Which thread takes the next request. Waking a thread on an idle core costs more than most
 //! requests do, so the aim is that the thread which served the last one serves the next.
 //!
-//! The kernel wakes the reader that has waited longest, while epoll wakes the waiter that came
-//! last. So idle threads wait in epoll, and go back to fuser's `read` only when there is something
-//! to read. And while requests come back to back, one thread polls for a moment without sleeping.
+//! Idle threads sleep on the [`Bell`], and go back to fuser's `read` only when there is something
+//! to read. While the [`Tempo`] favours it, one thread polls for a moment instead of sleeping.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// By edge, since by level every request would wake a second thread for nothing.
-const ARMED: EventFlags = EventFlags::IN.union(EventFlags::ET);
-const DISARMED: EventFlags = EventFlags::ET;
-/// Long enough for a caller to wake on another core and make its next call.
-const POLL: Duration = Duration::from_micros(80);
-/// Each poll that finds nothing doubles the number of replies before the next, up to this.
-const MAX_REST: u32 = 256;
+use super::bell::Bell;
+use super::tempo::{SHORT_GAP, Tempo};
+use crate::sys::proc::Load;
 
 pub struct Turns {
-    device: OwnedFd,
-    epoll: OwnedFd,
+    bell: Arc<Bell>,
+    cores: usize,
+    /// Without it no core counts as spare, and so no thread polls.
+    load: Option<Load>,
     state: Mutex<State>,
 }
 
@@ -32,32 +28,30 @@ pub struct Turns {
 struct State {
     /// Threads that are in `read` or polling, and so need no waking.
     listeners: usize,
-    /// The sleepers hear of nothing. Only ever so while there is a listener.
-    is_disarmed: bool,
-    rest: u32,
-    rest_left: u32,
+    /// Only ever so while there is a listener.
+    is_muted: bool,
+    tempo: Tempo,
 }
 
 impl Turns {
     /// Each of the `threads` starts in `read`.
-    pub fn new(device: &OwnedFd, threads: usize) -> io::Result<Self> {
-        let (device, epoll) = (device.try_clone()?, epoll::create(CreateFlags::CLOEXEC)?);
-        epoll::add(&epoll, &device, EventData::new_u64(0), ARMED)?;
-        let state = Mutex::new(State { listeners: threads, ..State::default() });
-        Ok(Self { device, epoll, state })
+    pub fn new(device: &OwnedFd, threads: usize, may_spin: bool) -> io::Result<Self> {
+        Ok(Self {
+            bell: Bell::new(device)?,
+            cores: thread::available_parallelism().map_or(1, usize::from),
+            load: may_spin.then(Load::open).flatten(),
+            state: Mutex::new(State { listeners: threads, ..State::default() }),
+        })
     }
 
     /// Serves one request, and returns when this thread should read the next.
-    pub fn take(&self, serve: impl FnOnce()) {
-        let mut state = self.state.lock();
-        state.listeners -= 1;
-        // Ours may be slow, and another may have come on the same edge.
-        if std::mem::take(&mut state.is_disarmed) || self.is_readable() {
-            self.listen_for(ARMED);
-        }
-        drop(state);
-        serve();
-        if !self.poll_briefly() {
+    pub fn take<T>(&self, work: impl FnOnce() -> T, reply: impl FnOnce(T)) {
+        self.stop_listening();
+        let result = work();
+        // Before the reply, or a quick caller's next request would wake a sleeper.
+        let is_poller = self.volunteer();
+        reply(result);
+        if !(is_poller && self.poll_briefly()) {
             self.sleep_until_needed();
         }
     }
@@ -66,66 +60,65 @@ impl Turns {
     /// does not wait for a forget or a release, so the next request is usually right behind it.
     pub fn take_quickly(&self, serve: impl FnOnce()) {
         serve();
-        if !self.is_readable() {
-            self.take(|| ());
+        if !self.bell.has_news() {
+            self.take(|| (), drop);
         }
     }
 
-    /// Returns whether a request came, in which case this thread counts as a listener.
-    fn poll_briefly(&self) -> bool {
+    fn stop_listening(&self) {
         let mut state = self.state.lock();
-        if state.listeners > 0 || state.rest_left > 0 {
-            state.rest_left = state.rest_left.saturating_sub(1);
+        state.listeners -= 1;
+        state.tempo.note_request(Instant::now());
+        // Ours may be slow, and another may have come on the same ring.
+        if std::mem::take(&mut state.is_muted) || self.bell.has_news() {
+            self.bell.arm();
+        }
+    }
+
+    /// Returns whether this thread is to poll for the next request, as a listener.
+    fn volunteer(&self) -> bool {
+        let mut state = self.state.lock();
+        state.tempo.note_reply(Instant::now(), || self.has_spare_core());
+        if state.listeners > 0 || !state.tempo.favours_polling() {
             return false;
         }
-        (state.listeners, state.is_disarmed) = (1, true);
-        self.listen_for(DISARMED);
-        drop(state);
+        (state.listeners, state.is_muted) = (1, true);
+        self.bell.mute();
+        true
+    }
 
-        let (started, mut found) = (Instant::now(), false);
-        while !found && started.elapsed() < POLL {
-            found = self.is_readable();
+    /// Returns whether a request came. If none did, this thread is a listener no more.
+    fn poll_briefly(&self) -> bool {
+        let started = Instant::now();
+        while started.elapsed() < SHORT_GAP {
+            if self.bell.has_news() {
+                return true;
+            }
+            // The caller may have woken on this very core.
+            thread::yield_now();
         }
-
         let mut state = self.state.lock();
-        // Running over means that the core had other work, from which polling only takes time.
-        let paid_off = found && started.elapsed() < 2 * POLL;
-        state.rest = if paid_off { state.rest / 2 } else { (2 * state.rest + 1).min(MAX_REST) };
-        state.rest_left = if paid_off { 0 } else { state.rest };
-        if !found {
-            (state.listeners, state.is_disarmed) = (state.listeners - 1, false);
-            self.listen_for(ARMED);
-        }
-        found
+        (state.listeners, state.is_muted) = (state.listeners - 1, false);
+        self.bell.arm();
+        false
     }
 
     /// Returns as a listener.
     fn sleep_until_needed(&self) {
         loop {
-            let mut events = [MaybeUninit::uninit()];
-            let is_unmounted =
-                epoll::wait(&self.epoll, &mut events, None).is_ok_and(|(events, _)| {
-                    events.iter().any(|event| { event.flags }.contains(EventFlags::ERR))
-                });
+            self.bell.wait();
             let mut state = self.state.lock();
-            if is_unmounted {
-                // Every thread has to go and read the news.
-                self.listen_for(ARMED);
-            } else if state.listeners > 0 {
-                // That one takes the request, and wakes us again if there is another.
-                continue;
+            // A listener takes the request, and rings again if there is another. But each thread
+            // has to read of an unmount for itself.
+            if state.listeners == 0 || self.bell.is_unmounted() {
+                state.listeners += 1;
+                return;
             }
-            state.listeners += 1;
-            return;
         }
     }
 
-    fn is_readable(&self) -> bool {
-        poll(&mut [PollFd::new(&self.device, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
-    }
-
-    /// Arming wakes a sleeper if a request is waiting already.
-    fn listen_for(&self, interest: EventFlags) {
-        let _ = epoll::modify(&self.epoll, &self.device, EventData::new_u64(0), interest);
+    /// Whether the caller will find a core of its own while this thread keeps one.
+    fn has_spare_core(&self) -> bool {
+        self.load.as_ref().and_then(Load::runnable).is_some_and(|tasks| tasks < self.cores)
     }
 }

@@ -1,18 +1,18 @@
 //! Who is calling. An actor is a process with its threads and the children that it forked
 //! without exec: a whole PostgreSQL server is one, and two JVMs are two.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::backing::{Caller, Opener};
 use crate::quarantine::Who;
-use crate::sys::proc::{self, Task, TaskFile};
+use crate::sys::proc::{self, MemoryFile, Task, TaskFile};
 use crate::text::readable;
 
-/// Each holds a descriptor.
-const MAX_CACHED: usize = 256;
+/// Each holds up to two descriptors.
+const MAX_CACHED: usize = 128;
 const MAX_COMMAND_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +30,7 @@ pub struct Actors {
 
 struct Cached {
     file: TaskFile,
+    memory: OnceLock<Option<MemoryFile>>,
     task: Task,
     actor: Actor,
 }
@@ -40,7 +41,7 @@ impl Actors {
         let same_program = |a: Task, b: Task| {
             (a.image, a.forked_without_exec()) == (b.image, b.forked_without_exec())
         };
-        if let Some(cached) = self.by_thread.get(&thread).map(|cached| cached.clone())
+        if let Some(cached) = self.cached(thread)
             && cached.file.read().is_some_and(|now| same_program(now, cached.task))
         {
             return cached.actor;
@@ -57,6 +58,19 @@ impl Actors {
     pub fn opener(&self, caller: &Caller) -> Opener {
         let actor = self.of(caller.thread);
         Opener { user: caller.user, process: actor.process, tag: actor.id }
+    }
+
+    /// See [`MemoryFile::is_empty`].
+    pub fn has_no_memory(&self, thread: u32) -> bool {
+        let open = || MemoryFile::open(thread);
+        // A kept file fails once its thread is gone, even if another has the number now.
+        let kept =
+            self.cached(thread).and_then(|it| it.memory.get_or_init(open).as_ref()?.is_empty());
+        kept.or_else(|| open()?.is_empty()).unwrap_or(false)
+    }
+
+    fn cached(&self, thread: u32) -> Option<Arc<Cached>> {
+        self.by_thread.get(&thread).map(|cached| cached.clone())
     }
 
     /// Closes the descriptors of threads that have ended.
@@ -82,7 +96,7 @@ fn identify(thread: u32) -> Option<Cached> {
     }
     let identity = [pid.into(), first.started, first.image.0, first.image.1].map(u64::to_le_bytes);
     let id = crate::memory::key(identity.iter().map(|part| &part[..]));
-    Some(Cached { file, task, actor: Actor { id, process } })
+    Some(Cached { file, memory: OnceLock::new(), task, actor: Actor { id, process } })
 }
 
 /// Everything that an operator would want to know of a deleter.

@@ -142,7 +142,7 @@ impl Guard {
         let handle = self.backing.handles.get(handle)?;
         if handle.info.writes()
             && self.rules().watches.crashes
-            && proc::has_no_memory(caller.thread)
+            && self.actors.has_no_memory(caller.thread)
             && Task::read(caller.thread).is_some_and(|task| task.is_exiting() && !is_clean_exit(task.exit_status))
             // A forked child closes what it inherited, too.
             && proc::process_of(caller.thread) == Some(handle.info.opener.process)

@@ -1,6 +1,7 @@
 //! Owners, modes, times and extended attributes, set through any descriptor, `O_PATH` included.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -71,6 +72,11 @@ fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Ve
 pub fn get_xattr(fd: impl AsFd, name: impl AsRef<OsStr>) -> io::Result<Vec<u8>> {
     let path = fd_path(&fd);
     sized(|buffer| fs::getxattr(&path, name.as_ref(), buffer))
+}
+
+/// Like [`get_xattr`], without the detour through `/proc` that an `O_PATH` descriptor needs.
+pub fn get_xattr_of_open(file: &File, name: &OsStr) -> io::Result<Vec<u8>> {
+    sized(|buffer| fs::fgetxattr(file, name, buffer))
 }
 
 /// Like [`get_xattr`], with `None` where the inode or its filesystem has no such attribute.

@@ -13,6 +13,7 @@ pub mod mapping;
 pub mod message;
 pub mod mounts;
 pub mod proc;
+pub mod sched;
 mod stat;
 
 use std::fs::File;

@@ -88,14 +88,22 @@ pub fn has_group(tid: u32, gid: u32) -> bool {
     read(tid, "status", 1 << 20).is_some_and(|text| numbers(&text, "Groups").contains(&gid.into()))
 }
 
-/// Whether the thread has given up its memory, which an exit does before it closes its files.
-///
-/// Ask this before [`Task::read`] of a thread that is closing a file. It may be in `exec`, holding
-/// a lock that `stat` waits for on many kernels, while it waits for us. `statm` takes no lock.
-pub fn has_no_memory(tid: u32) -> bool {
-    let mut size = [0; 2];
-    let read = File::open(format!("/proc/{tid}/statm")).and_then(|mut file| file.read(&mut size));
-    read.is_ok() && size == *b"0 "
+/// An open `/proc/PID/statm`.
+pub struct MemoryFile(File);
+
+impl MemoryFile {
+    pub fn open(tid: u32) -> Option<Self> {
+        File::open(format!("/proc/{tid}/statm")).ok().map(Self)
+    }
+
+    /// Whether the thread has given up its memory, which an exit does before it closes its files.
+    ///
+    /// Ask this before [`Task::read`] of a thread that is closing a file. It may be in `exec`,
+    /// holding a lock that `stat` waits for on many kernels, while it waits for us. This takes none.
+    pub fn is_empty(&self) -> Option<bool> {
+        let mut size = [0; 2];
+        self.0.read_at(&mut size, 0).ok().map(|_| size == *b"0 ")
+    }
 }
 
 /// The base name of the executable, or failing that the name that the process goes by.
@@ -122,6 +130,22 @@ pub fn systemd_unit(pid: u32) -> Option<String> {
     let mut names = groups.rsplit(['/', '\n']);
     let unit = names.find(|name| name.ends_with(".service") || name.ends_with(".scope"))?;
     Some(unit.to_owned())
+}
+
+/// An open `/proc/loadavg`.
+pub struct Load(File);
+
+impl Load {
+    pub fn open() -> Option<Self> {
+        File::open("/proc/loadavg").ok().map(Self)
+    }
+
+    /// How many of the machine's tasks have a core or are waiting for one, at this instant.
+    pub fn runnable(&self) -> Option<usize> {
+        let mut buffer = [0; 96];
+        let length = self.0.read_at(&mut buffer, 0).ok()?;
+        str::from_utf8(&buffer[..length]).ok()?.split([' ', '/']).nth(3)?.parse().ok()
+    }
 }
 
 pub fn pids() -> io::Result<Vec<u32>> {
