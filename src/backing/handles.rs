@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dashmap::{DashMap, Entry};
 use rustc_hash::FxBuildHasher;
@@ -107,7 +107,6 @@ pub struct Handles {
     by_node: DashMap<NodeId, Vec<Arc<Handle>>, FxBuildHasher>,
     by_id: DashMap<HandleId, Arc<Handle>, FxBuildHasher>,
     connection: Option<Connection>,
-    fsyncs: AtomicU64,
 }
 
 impl Handles {
@@ -118,7 +117,6 @@ impl Handles {
             by_node: DashMap::default(),
             by_id: DashMap::default(),
             connection,
-            fsyncs: AtomicU64::new(0),
         })
     }
 
@@ -234,13 +232,7 @@ impl Handles {
         Ok(())
     }
 
-    /// How many fsyncs this worker has begun.
-    pub fn fsyncs(&self) -> u64 {
-        self.fsyncs.load(Relaxed)
-    }
-
     pub fn fsync(&self, request: u64, id: HandleId, data_only: bool) -> io::Result<()> {
-        self.fsyncs.fetch_add(1, Relaxed);
         let handle = self.get(id)?;
         self.witness(&handle)?;
         let file = handle.file()?;

@@ -14,12 +14,13 @@ const WRITERS_EVERY: u64 = 10;
 const PRUNE_EVERY: u64 = 600;
 
 pub fn make_room(guard: &Guard) {
-    let (mut pace, mut failure) = (guard.pace(), Failure::default());
+    let mut failure = Failure::default();
     loop {
         let started = Instant::now();
         let swept = guard.sweep(|space_is_short| {
             if !space_is_short {
-                pace.rest();
+                // A commit that wakes on this core must not wait out a whole time slice.
+                std::thread::yield_now();
             }
             started.elapsed() < ROUND
         });

@@ -12,7 +12,6 @@ mod facts;
 mod heal;
 mod holders;
 mod incidents;
-mod pace;
 mod remove;
 mod rename;
 mod room;

@@ -10,7 +10,7 @@ use crate::sys::{ErrorExt, Space};
 use crate::text::{self, inert};
 
 /// Entries per turn at the door.
-const BATCH: usize = 16;
+const BATCH: usize = 4;
 /// The least that an ENOSPC frees, since the call rarely says how much it needs.
 const LEAST: Shortfall = Shortfall { bytes: 4 << 20, entries: 1 };
 const NEARLY_FULL: Amount = Amount::Percent(5.0);

@@ -64,7 +64,6 @@ impl Guard {
         let (mut purged, mut routine) =
             (Purged::default(), Record::note(Event::Purge, String::new()));
         let mut routine_count = 0;
-        let mut pace = self.pace();
         let mut delivered = Ok(());
         for entry in entries.iter() {
             if delivered.is_err() || free.is_some_and(|wanted| purged.freed >= wanted) {
@@ -85,7 +84,10 @@ impl Guard {
                         (routine_count, routine.size) =
                             (routine_count + 1, routine.size + entry.size);
                     }
-                    pace.rest();
+                    // Commits come first, unless they are waiting for this very space.
+                    if free.is_none() {
+                        std::thread::yield_now();
+                    }
                 }
             }
             delivered = answer.item(Outcome::new(self.view(entry), result));
