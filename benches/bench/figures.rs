@@ -57,7 +57,9 @@ pub fn row<T: Display>(cells: &[T]) {
     println!("| {} |", cells.iter().map(T::to_string).collect::<Vec<_>>().join(" | "));
 }
 
-/// The indexes below `length`, starting one further on in each round, so that none is always first.
-pub fn rotation(length: usize, round: usize) -> impl Iterator<Item = usize> {
-    (0..length).map(move |index| (index + round) % length)
+/// The indexes below `length` in an order of the round's own, so that none always follows another.
+pub fn shuffled(length: usize, round: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..length).collect();
+    fastrand::Rng::with_seed(round as u64).shuffle(&mut order);
+    order
 }

@@ -5,6 +5,19 @@ use std::process::Command;
 
 use crate::{Bench, Result, run};
 
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// How long all cores together have been at work, counting neither idleness nor the host's share.
+pub fn cpu_seconds() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks: Vec<f64> =
+        stat.split_whitespace().skip(1).map_while(|word| word.parse().ok()).collect();
+    let [user, nice, system, _idle, _waiting, interrupts, soft_interrupts, ..] = ticks[..] else {
+        return Err("/proc/stat does not start with the processors' times".into());
+    };
+    Ok((user + nice + system + interrupts + soft_interrupts) / TICKS_PER_SECOND)
+}
+
 pub fn describe(bench: &Bench) -> Result<()> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));

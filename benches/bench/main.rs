@@ -36,11 +36,11 @@ struct Args {
     /// A directory on the filesystem to measure, which the user postgres can reach
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
-    /// How often each comparison is repeated
-    #[arg(long, default_value_t = 9, value_parser = parse_count)]
-    rounds: usize,
+    /// How often each comparison is repeated [default: 5 to 75, by how long a round takes]
+    #[arg(long, value_parser = parse_count)]
+    rounds: Option<usize>,
     /// Give up after this many seconds, even on a hung mount
-    #[arg(long, default_value = "1800", value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, default_value = "3600", value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Duration,
     /// `cargo bench` passes this
     #[arg(long = "bench", hide = true)]
@@ -72,10 +72,14 @@ struct Bench {
     walguard: PathBuf,
     /// Everything is made and mounted below this.
     scratch: PathBuf,
-    rounds: usize,
+    rounds: Option<usize>,
 }
 
 impl Bench {
+    fn rounds(&self, default: usize) -> usize {
+        self.rounds.unwrap_or(default)
+    }
+
     /// A new directory that a daemon's user can enter.
     fn dir(&self, name: &str) -> Result<PathBuf> {
         let dir = self.scratch.join(name);

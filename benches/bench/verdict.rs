@@ -7,11 +7,12 @@ use std::fs;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::figures::{count, median, quantile, rotation, row, table, time};
+use crate::figures::{count, median, quantile, row, shuffled, table, time};
 use crate::guard::{Guard, expect};
 use crate::populate::time_deletes;
 use crate::{Bench, Result, parse_count};
 
+const ROUNDS: usize = 25;
 const DELETES_PER_ROUND: usize = 500;
 
 #[derive(clap::Args)]
@@ -43,15 +44,15 @@ pub fn measure(bench: &Bench, &Options { leases, rules }: &Options) -> Result<()
     let guards = cases.iter().enumerate().map(|(index, case)| case.mount(bench, index));
     let guards = guards.collect::<Result<Vec<_>>>()?;
     let mut means = vec![Vec::new(); cases.len()];
-    for round in 0..bench.rounds {
-        for index in rotation(cases.len(), round) {
+    for round in 0..bench.rounds(ROUNDS) {
+        for index in shuffled(cases.len(), round) {
             means[index].push(mean_delete(&guards[index])?);
         }
     }
     let caption = format!(
         "## One verdict\n\nThe worker's mean time for a delete that keeps nothing, and its rise over the \
          first row: medians of {} interleaved rounds of {DELETES_PER_ROUND} deletes.",
-        bench.rounds
+        bench.rounds(ROUNDS)
     );
     table(
         &caption,

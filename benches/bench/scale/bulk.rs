@@ -3,12 +3,14 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::figures::{count, p99, row, table, time};
+use crate::figures::{count, median, p99, ratios, row, spread, table, time};
 use crate::guard::{Guard, expect};
 use crate::mounts::Mount;
 use crate::populate::Tree;
 use crate::writer::{RECORD, Writer, fill_segment, repeat};
 use crate::{Bench, Result, run};
+
+const REMOVAL_ROUNDS: usize = 5;
 
 type Removal = fn(&Guard) -> Result<()>;
 
@@ -41,39 +43,48 @@ pub fn list_and_restore(bench: &Bench, entries: usize) -> Result<()> {
 }
 
 pub fn remove_beside_writer(bench: &Bench, entries: usize, window: Duration) -> Result<()> {
+    let rounds = bench.rounds(REMOVAL_ROUNDS);
     let caption = format!(
-        "The p99 of an 8 KiB overwrite + fdatasync while {} entries of 4 KiB are removed. Removal slows down \
-         for a writer, so the writer stops after {window:?}.",
+        "The p99 of an 8 KiB overwrite + fdatasync for as long as it takes to remove {} entries of 4 KiB, \
+         and for {window:?} before and after: medians of {rounds} rounds.",
         count(entries)
     );
-    table(
-        &caption,
-        &["During", "p99 before", "p99 during", "Ratio", "Commits", "Removed meanwhile"],
-    );
+    table(&caption, &["During", "p99 before and after", "p99 during", "Ratio", "Removal takes"]);
     for (name, remove) in [("expiry", expire as Removal), ("purge", purge)] {
-        let Full { guard, .. } = &Full::new(bench, name, entries, &[b'e'; 4096])?;
-        let log = guard.dir.join("log");
-        fill_segment(&log, RECORD.len())?;
-        let mut writer = Writer::open(&log, 0)?;
-        let before = repeat(window, || false, || writer.commit())?;
-        let (during, left) = thread::scope(|scope| -> Result<_> {
-            let removal = scope.spawn(|| remove(guard));
-            let during = repeat(window, || removal.is_finished(), || writer.commit())?;
-            let left = guard.status()?.quarantine.entries;
-            removal.join().map_err(|_| "the removal panicked")??;
-            Ok((during, left))
-        })?;
-        expect("entries", guard.status()?.quarantine.entries, 0)?;
+        let (mut calm, mut during, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        for round in 0..rounds {
+            let full = Full::new(bench, &format!("{name}-{round}"), entries, &[b'e'; 4096])?;
+            let [outside, inside] = time_commits(&full.guard, remove, window)?;
+            calm.push(p99(&outside));
+            during.push(p99(&inside));
+            lengths.push(inside.iter().sum());
+        }
         row(&[
             name.into(),
-            time(p99(&before)),
-            time(p99(&during)),
-            format!("{:.2}", p99(&during) / p99(&before)),
-            count(during.len()),
-            count(entries - left),
+            time(median(&calm)),
+            time(median(&during)),
+            spread(&ratios(&during, &calm)),
+            time(median(&lengths)),
         ]);
     }
     Ok(())
+}
+
+/// The seconds that each commit took outside the removal, and inside it.
+fn time_commits(guard: &Guard, remove: Removal, window: Duration) -> Result<[Vec<f64>; 2]> {
+    let log = guard.dir.join("log");
+    fill_segment(&log, RECORD.len())?;
+    let mut writer = Writer::open(&log, 0)?;
+    let mut outside = repeat(window, || false, || writer.commit())?;
+    let inside = thread::scope(|scope| -> Result<_> {
+        let removal = scope.spawn(|| remove(guard));
+        let inside = repeat(Duration::MAX, || removal.is_finished(), || writer.commit())?;
+        removal.join().map_err(|_| "the removal panicked")??;
+        Ok(inside)
+    })?;
+    expect("entries", guard.status()?.quarantine.entries, 0)?;
+    outside.extend(repeat(window, || false, || writer.commit())?);
+    Ok([outside, inside])
 }
 
 fn expire(guard: &Guard) -> Result<()> {

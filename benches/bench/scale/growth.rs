@@ -5,12 +5,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::SMALL;
-use crate::figures::{count, median, ratios, rotation, row, spread, table, time};
+use crate::figures::{count, median, ratios, row, shuffled, spread, table, time};
 use crate::guard::{Guard, expect};
 use crate::mounts::Mount;
 use crate::populate::{Tree, time_deletes};
 use crate::{Bench, Result, run};
 
+const ROUNDS: usize = 15;
 const DELETES_PER_ROUND: usize = 100;
 /// Lets the worker finish the chores that follow a start.
 const SETTLE: Duration = Duration::from_millis(600);
@@ -22,7 +23,7 @@ pub fn measure(bench: &Bench, sizes: &[usize]) -> Result<()> {
          that has {}; the ratio is the median of {} rounds, with its quartiles. \"Indexed\" is the time from \
          the start of the mount until it has read the quarantine. Memory is the worker's, with its peak.",
         count(SMALL),
-        bench.rounds
+        bench.rounds(ROUNDS)
     );
     let ratio = format!("To {}", count(SMALL));
     let columns = [
@@ -67,8 +68,8 @@ fn compare(bench: &Bench, large: &Tree, small: &Tree, tier: Option<&str>) -> Res
     let status = command_time(bench, &guard, "status", 0)?;
     let check = command_time(bench, &guard, "check", (tier == Some("unsafe")).into())?;
     let mut deletes = [Vec::new(), Vec::new()];
-    for round in 0..bench.rounds {
-        for index in rotation(2, round) {
+    for round in 0..bench.rounds(ROUNDS) {
+        for index in shuffled(2, round) {
             let dir = [&guard, &reference][index].dir.join("deleted");
             deletes[index].push(median(&time_deletes(&dir, DELETES_PER_ROUND)?));
         }
@@ -91,7 +92,7 @@ fn compare(bench: &Bench, large: &Tree, small: &Tree, tier: Option<&str>) -> Res
 
 fn command_time(bench: &Bench, guard: &Guard, verb: &str, status: i32) -> Result<f64> {
     let once = |_| run::time(|| run::output_with_status(&mut guard.command(verb), status));
-    Ok(median(&(0..bench.rounds).map(once).collect::<Result<Vec<_>>>()?))
+    Ok(median(&(0..bench.rounds(ROUNDS)).map(once).collect::<Result<Vec<_>>>()?))
 }
 
 /// The share of one core that a process uses while nothing is asked of it.

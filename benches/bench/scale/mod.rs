@@ -27,8 +27,8 @@ pub struct Options {
     /// The number of entries or segments for the other parts
     #[arg(long, default_value_t = 100_000, value_parser = parse_count)]
     bulk: usize,
-    /// How long a writer is timed before an expiry or a purge, and at most during it
-    #[arg(long, default_value = "8", value_name = "SECONDS", value_parser = parse_seconds)]
+    /// How long a writer is timed before an expiry or a purge, and after it
+    #[arg(long, default_value = "3", value_name = "SECONDS", value_parser = parse_seconds)]
     window: Duration,
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::figures::rotation;
-use crate::{Bench, Result, name_of, parse_count, parse_seconds, run};
+use crate::figures::shuffled;
+use crate::{Bench, Result, machine, name_of, parse_count, parse_seconds, run};
 use postgres::Template;
 use target::{Layer, Target};
 use work::{Sample, Work};
@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Work>,
     /// The length of one turn. pgbench and db_bench round it up to whole seconds
-    #[arg(long, default_value = "0.4", value_parser = parse_seconds)]
+    #[arg(long, default_value = "0.1", value_parser = parse_seconds)]
     seconds: Duration,
     /// pgbench's scale factor
     #[arg(long, default_value_t = 8, value_parser = parse_count)]
@@ -38,6 +38,8 @@ pub struct Options {
 struct Series {
     /// One for each round.
     samples: Vec<Sample>,
+    /// The CPU time of the whole machine in all rounds, in seconds.
+    cpu: f64,
     /// The FUSE requests of all rounds by kind, where the target counts them.
     requests: BTreeMap<String, u64>,
 }
@@ -60,7 +62,7 @@ pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
         eprintln!("measuring {}", name_of(&work));
         results.push((work, interleave(bench, work, &targets, options.seconds)?));
     }
-    report::print(&layers, &results, bench.rounds);
+    report::print(&layers, &results);
     Ok(())
 }
 
@@ -72,13 +74,14 @@ fn interleave(
 ) -> Result<Vec<Series>> {
     targets.iter().try_for_each(|target| work.prepare(target))?;
     let mut all: Vec<Series> = targets.iter().map(|_| Series::default()).collect();
-    for round in 0..bench.rounds {
-        for index in rotation(targets.len(), round) {
+    for round in 0..bench.rounds(work.rounds()) {
+        for index in shuffled(targets.len(), round) {
             let (target, series) = (&targets[index], &mut all[index]);
             run::go_on()?;
             run::flush(&bench.scratch)?;
-            let before = target.requests()?;
+            let (before, cpu_before) = (target.requests()?, machine::cpu_seconds()?);
             series.samples.push(work.run(target, turn)?);
+            series.cpu += machine::cpu_seconds()? - cpu_before;
             for (kind, total) in target.requests()? {
                 let new = total - before.get(&kind).unwrap_or(&0);
                 *series.requests.entry(kind).or_default() += new;

@@ -15,6 +15,8 @@ pub enum Layer {
     BareAgain,
     /// With its default policy
     Walguard,
+    /// walguard with --no-spin
+    NoSpin,
     /// walguard with --no-passthrough
     NoPassthrough,
     Mergerfs,
@@ -27,13 +29,15 @@ impl Layer {
             Self::Bare => "bare",
             Self::BareAgain => "bare again",
             Self::Walguard => "walguard",
-            Self::NoPassthrough => "walguard, no passthrough",
+            Self::NoSpin => "`--no-spin`",
+            Self::NoPassthrough => "`--no-passthrough`",
             Self::Mergerfs => "mergerfs",
             Self::Bindfs => "bindfs",
         }
     }
 
-    pub fn is_walguard(self) -> bool {
+    /// Spinning changes no request.
+    pub fn shows_requests(self) -> bool {
         matches!(self, Self::Walguard | Self::NoPassthrough)
     }
 
@@ -60,6 +64,7 @@ impl Target {
         let (guard, peer) = match layer {
             Layer::Bare | Layer::BareAgain => (None, None),
             Layer::Walguard => (Some(guard(&[])?), None),
+            Layer::NoSpin => (Some(guard(&["--no-spin"])?), None),
             Layer::NoPassthrough => (Some(guard(&["--no-passthrough"])?), None),
             Layer::Mergerfs => (None, Some(peer(MERGERFS)?)),
             Layer::Bindfs => (None, Some(peer(BINDFS)?)),

@@ -58,6 +58,20 @@ impl Work {
         }
     }
 
+    /// Many short turns even out a disk's moods best, but starting a program takes time.
+    pub fn rounds(self) -> usize {
+        match self {
+            _ if self.is_own_loop() => 75,
+            Self::Pgbench8 | Self::Pgbench1 | Self::DbBench => 21,
+            _ => 35,
+        }
+    }
+
+    /// Whether a turn is nothing but its operations.
+    pub fn is_own_loop(self) -> bool {
+        matches!(self, Self::Append | Self::Overwrite | Self::FourWriters | Self::Churn)
+    }
+
     pub fn needs_postgres(self) -> bool {
         matches!(self, Self::Pgbench8 | Self::Pgbench1)
     }
