@@ -1,5 +1,5 @@
 //! How the worker's threads hand requests to each other. Each case follows a burst of requests,
-//! which on a machine with a spare core leaves one thread polling and the others deaf.
+//! which leaves one thread polling and the others deaf.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -7,12 +7,16 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, open, statfs};
+use rustix::mount::{UnmountFlags, unmount};
+
 use crate::support::*;
 
 fn with_and_without_spinning() -> impl Iterator<Item = Bed> {
     [&[][..], &["--no-spin"]].into_iter().map(|arguments| {
         let bed = Bed::new();
         bed.try_mount("", arguments).ok();
+        bed.arm("turns.census", "EIO always");
         bed
     })
 }
@@ -20,7 +24,7 @@ fn with_and_without_spinning() -> impl Iterator<Item = Bed> {
 /// The kernel caches no `statfs`, so each is a request.
 fn burst(bed: &Bed) {
     for _ in 0..500 {
-        rustix::fs::statfs(&bed.dir).unwrap();
+        statfs(&bed.dir).unwrap();
     }
 }
 
@@ -46,7 +50,16 @@ fn a_stalled_request_holds_up_no_commit() {
                     burst(&bed);
                     fs::create_dir(bed.path(format!("stalled-{round}")))
                 });
-                let pipe = File::options().write(true).open(&stall).unwrap();
+                let mut pipe = None;
+                wait_for("the request to stall", || {
+                    pipe = open(
+                        &stall,
+                        OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                        Mode::empty(),
+                    )
+                    .ok();
+                    pipe.is_some()
+                });
                 let ((done, commit), log) = (mpsc::channel(), &log);
                 scope.spawn(move || done.send(log.sync_data()));
                 commit.recv_timeout(PATIENCE).unwrap().unwrap();
@@ -79,7 +92,8 @@ fn an_unmount_ends_every_thread() {
         for bed in with_and_without_spinning() {
             let worker = format!("/proc/{}", bed.worker_pid());
             burst(&bed);
-            rustix::mount::unmount(&bed.dir, rustix::mount::UnmountFlags::DETACH).unwrap();
+            // By force, since another test's mount namespace may have a copy.
+            unmount(&bed.dir, UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
             wait_for("the worker to end", || !Path::new(&worker).exists());
         }
     }
@@ -90,7 +104,9 @@ fn no_spin_holds_for_the_next_worker_too() {
     // Only a worker that may spin has reason to count the machine's tasks.
     let counts_tasks = |bed: Bed| {
         bed.kill_worker();
-        bed.sh(&format!("ls -l /proc/{}/fd || true", bed.worker_pid())).ok().contains("loadavg")
+        bed.arm("turns.census", "EIO");
+        (0..10).for_each(|_| burst(&bed));
+        !bed.disarm("turns.census")
     };
     assert_eq!(with_and_without_spinning().map(counts_tasks).collect::<Vec<_>>(), [true, false]);
 }

@@ -76,6 +76,11 @@ struct ArmOnDrop(Arc<Bell>);
 
 impl Drop for ArmOnDrop {
     fn drop(&mut self) {
+        // It met an error instead. The others would go on taking it for a listener, and sleep.
+        if !self.0.is_unmounted() && !std::thread::panicking() {
+            log::error!("a thread cannot read its requests, so this worker ends");
+            std::process::exit(1);
+        }
         self.0.arm();
     }
 }

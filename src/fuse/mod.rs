@@ -72,14 +72,15 @@ impl Adapter {
 
     fn close(&self, kind: Kind, handle: FileHandle, reply: ReplyEmpty) {
         self.meter.count(kind);
-        let release = || self.guard.release(handle.0);
+        // The reply is part of the work: in it the kernel may free a deleted file's cached pages.
+        let release = || {
+            self.guard.release(handle.0);
+            reply.ok();
+        };
         if self.guard.backing.handles.get(handle.0).is_ok_and(|handle| handle.closes_quickly()) {
-            self.turns.take_quickly(|| {
-                release();
-                reply.ok();
-            });
+            self.turns.take_quickly(release);
         } else {
-            self.turns.take(release, |()| reply.ok());
+            self.turns.take(release, drop);
         }
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::bell::Bell;
 use super::tempo::{SHORT_GAP, Tempo};
+use crate::fault;
 use crate::sys::proc::Load;
 
 pub struct Turns {
@@ -119,6 +120,8 @@ impl Turns {
 
     /// Whether the caller will find a core of its own while this thread keeps one.
     fn has_spare_core(&self) -> bool {
-        self.load.as_ref().and_then(Load::runnable).is_some_and(|tasks| tasks < self.cores)
+        let Some(load) = &self.load else { return false };
+        // Tests run on a busy machine, and fail this step to see polling all the same.
+        fault::step("turns.census").is_err() || load.runnable().is_some_and(|all| all < self.cores)
     }
 }

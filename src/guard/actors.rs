@@ -12,7 +12,7 @@ use crate::sys::proc::{self, MemoryFile, Task, TaskFile};
 use crate::text::readable;
 
 /// Each holds up to two descriptors.
-const MAX_CACHED: usize = 128;
+const MAX_CACHED: usize = 256;
 const MAX_COMMAND_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Debug, Default)]

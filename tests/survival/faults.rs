@@ -72,8 +72,8 @@ const SCENARIOS: &[Scenario] = &[
         &["lease.write", "lease.sync"],
     ),
 ];
-/// These are tried in `workers.rs`.
-const ELSEWHERE: &[&str] = &["fsync.reply", "worker.prepare", "worker.serve"];
+/// These are tried in `workers.rs` and `threads.rs`.
+const ELSEWHERE: &[&str] = &["fsync.reply", "turns.census", "worker.prepare", "worker.serve"];
 
 fn strike_every_step(order: &str) {
     for scenario in SCENARIOS {
