@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -22,6 +23,24 @@ fn a_marker_leases_its_own_file_until_that_moves_to_its_end() {
     bed.sh("rm wal/{1,2,5.crc}; mv wal/3 shipped/3; mv wal/4 shipped/other").ok();
     assert_eq!(bed.paths("unsafe"), ["wal/1", "wal/4"]);
     bed.sh("walguard why wal/1").exits(0).says("was deleted").says("`rm wal/1");
+}
+
+#[test]
+fn rules_that_cover_the_same_paths_are_each_judged_on_their_own_terms() {
+    let rules = [
+        "covers = '<log>.log'\nwhile_exists = '<log>.todo'\nexcept = 'b.log'",
+        "covers = '<log>.log'\nwhile_exists = '<log>.copy'",
+        "covers = '<log>.log'\ntype = 'dir'",
+        "covers = '<log>.old'\nwhile_exists = '<log>.todo'",
+    ];
+    let named = |(number, body)| format!("[[lease]]\nname = 'r{number}'\n{body}\n");
+    let rules: String = rules.iter().enumerate().map(named).collect();
+    let bed = Bed::guarded(&format!("profile = 'none'\n{rules}"));
+    bed.sh("touch {a,b,c}.log {a,b}.{todo,copy} a.old; mkdir d.log; rm -r *.log a.old").ok();
+    let leases = |entry: &Value| format!("{} {}", entry["path"], entry["leases"]).replace('"', "");
+    let mut saved: Vec<_> = bed.list().iter().map(leases).collect();
+    saved.sort();
+    assert_eq!(saved, ["a.log [r0,r1]", "a.old [r3]", "b.log [r1]", "c.log []", "d.log [r2]"]);
 }
 
 #[test]

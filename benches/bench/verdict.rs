@@ -31,15 +31,19 @@ struct Case {
     rules: usize,
     /// How many of the rules cover the deleted files, and so have their condition checked.
     covering: usize,
+    /// Whether each of those has a `covers` of its own, so that no match can be shared.
+    distinct: bool,
 }
 
 pub fn measure(bench: &Bench, &Options { leases, rules }: &Options) -> Result<()> {
+    let case = |leases, rules, covering| Case { leases, rules, covering, distinct: false };
     let cases = [
-        Case { leases: 0, rules: 0, covering: 0 },
-        Case { leases, rules: 0, covering: 0 },
-        Case { leases: 0, rules, covering: 1 },
-        Case { leases, rules, covering: 1 },
-        Case { leases, rules, covering: rules },
+        case(0, 0, 0),
+        case(leases, 0, 0),
+        case(0, rules, 1),
+        case(leases, rules, 1),
+        case(leases, rules, rules),
+        Case { distinct: true, ..case(leases, rules, rules) },
     ];
     let guards = cases.iter().enumerate().map(|(index, case)| case.mount(bench, index));
     let guards = guards.collect::<Result<Vec<_>>>()?;
@@ -63,7 +67,7 @@ pub fn measure(bench: &Bench, &Options { leases, rules }: &Options) -> Result<()
         row(&[
             count(case.leases),
             count(case.rules),
-            count(case.covering),
+            count(case.covering) + if case.distinct { ", each by its own pattern" } else { "" },
             time(median(own)),
             time(median(&rises)),
             format!("{} to {}", time(quantile(&rises, 0.25)), time(quantile(&rises, 0.75))),
@@ -89,6 +93,7 @@ impl Case {
     /// Its condition is answered from memory, so no evidence is read.
     fn rule(&self, number: usize) -> String {
         let covers = match number % 2 {
+            _ if self.distinct => format!("wal/<segment{number}>"),
             _ if number < self.covering => "wal/<segment>".to_owned(),
             0 => format!("shard-{number}/<segment>"),
             _ => format!("**/<segment>.part-{number}"),

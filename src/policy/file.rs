@@ -154,8 +154,10 @@ impl Source {
             .and_then(|file| file.apply(&mut policy, readers))
             .map_err(|problem| located(&format!("profile {profile}"), base, problem))?;
         file.apply(&mut policy, readers).map_err(mine)?;
-        for (place, rule) in policy.rules.iter().enumerate() {
-            rule.covers.iter().for_each(|pattern| drop(policy.by_path.add_glob(pattern, &place)));
+        let mut stretch = 0..0;
+        for alike in policy.rules.chunk_by(Rule::covers_like) {
+            stretch = stretch.end..stretch.end + alike.len();
+            alike[0].covers.iter().for_each(|glob| drop(policy.by_path.add_glob(glob, &stretch)));
         }
         Ok(policy)
     }

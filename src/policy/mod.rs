@@ -10,6 +10,7 @@ pub mod units;
 mod verdict;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -32,8 +33,8 @@ pub struct Policy {
     pub on_alarm: Vec<String>,
     pub quarantine: Retention,
     pub rules: Vec<Rule>,
-    /// Each rule's place in `rules`, by what it covers.
-    by_path: anchors::Anchors<usize>,
+    /// Stretches of `rules` that have the same `covers`, which is then matched once for them all.
+    by_path: anchors::Anchors<Range<usize>>,
     pub readers: BTreeMap<String, ReaderSettings>,
 }
 

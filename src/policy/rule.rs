@@ -130,11 +130,19 @@ pub struct ConditionReport {
 impl Rule {
     /// The captures, if this path is one of the rule's.
     pub fn captures<'a>(&'a self, path: &'a Path, is_dir: bool) -> Option<Captures<'a>> {
-        if is_dir != self.for_dirs {
-            return None;
-        }
-        let captures = self.covers.iter().find_map(|pattern| pattern.captures(path))?;
-        (!any_matches(&self.except, &captures, path)).then_some(captures)
+        self.match_covers(path).filter(|captures| !self.leaves_out(captures, path, is_dir))
+    }
+
+    pub(super) fn match_covers<'a>(&'a self, path: &'a Path) -> Option<Captures<'a>> {
+        self.covers.iter().find_map(|pattern| pattern.captures(path))
+    }
+
+    pub(super) fn covers_like(&self, other: &Self) -> bool {
+        self.covers.iter().map(Pattern::text).eq(other.covers.iter().map(Pattern::text))
+    }
+
+    fn leaves_out(&self, captures: &Captures<'_>, path: &Path, is_dir: bool) -> bool {
+        is_dir != self.for_dirs || any_matches(&self.except, captures, path)
     }
 
     /// Whether its lease can start after the file is deleted.
@@ -144,15 +152,25 @@ impl Rule {
 
     /// Whether this rule holds a lease against the call.
     pub fn judge(&self, case: &Case<'_>, facts: &dyn Facts) -> Truth {
-        let Some(captures) = self.captures(case.path, case.is_dir) else {
-            return Truth::No;
-        };
-        if case.new_path.is_some_and(|path| any_matches(&self.moves_to, &captures, path)) {
+        let captures = self.match_covers(case.path);
+        captures.map_or(Truth::No, |captures| self.judge_covered(&captures, case, facts))
+    }
+
+    /// [`Self::judge`], once `covers` has matched.
+    pub(super) fn judge_covered(
+        &self,
+        captures: &Captures<'_>,
+        case: &Case<'_>,
+        facts: &dyn Facts,
+    ) -> Truth {
+        if self.leaves_out(captures, case.path, case.is_dir)
+            || case.new_path.is_some_and(|path| any_matches(&self.moves_to, captures, path))
+        {
             return Truth::No;
         }
         let mut truth = Truth::Yes;
         for condition in &self.conditions {
-            truth = truth.min(condition.check(&captures, case.now, facts, |_| String::new()).holds);
+            truth = truth.min(condition.check(captures, case.now, facts, |_| String::new()).holds);
             if truth == Truth::No {
                 break;
             }

@@ -63,15 +63,19 @@ pub struct Hold {
 impl Policy {
     /// The leases that the rules infer.
     pub fn holds(&self, case: &Case<'_>, facts: &dyn Facts) -> Vec<Hold> {
-        let mut places: Vec<usize> = self.by_path.candidates(case.path).copied().collect();
-        places.sort_unstable();
-        places.dedup();
-        let live = places
-            .iter()
-            .map(|&place| &self.rules[place])
-            .filter(|rule| rule.judge(case, facts).is_live());
-        live.map(|rule| Hold { name: rule.name.clone(), holder: None, effect: rule.effect })
-            .collect()
+        let mut stretches: Vec<_> = self.by_path.candidates(case.path).collect();
+        stretches.sort_unstable_by_key(|stretch| stretch.start);
+        stretches.dedup();
+        let mut holds = Vec::new();
+        for alike in stretches.into_iter().map(|stretch| &self.rules[stretch.clone()]) {
+            let Some(captures) = alike[0].match_covers(case.path) else { continue };
+            for rule in alike {
+                if rule.judge_covered(&captures, case, facts).is_live() {
+                    holds.push(Hold { name: rule.name.clone(), holder: None, effect: rule.effect });
+                }
+            }
+        }
+        holds
     }
 
     /// `has_room` is asked only if the answer matters.
