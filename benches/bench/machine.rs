@@ -7,15 +7,23 @@ use crate::{Bench, Result, run};
 
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// How long all cores together have been at work, counting neither idleness nor the host's share.
-pub fn cpu_seconds() -> Result<f64> {
+/// Seconds since boot, of all cores together.
+pub struct Cpu {
+    pub working: f64,
+    /// Ready to work, while the host of this virtual machine ran something else.
+    pub stolen: f64,
+}
+
+pub fn cpu() -> Result<Cpu> {
     let stat = fs::read_to_string("/proc/stat")?;
-    let ticks: Vec<f64> =
-        stat.split_whitespace().skip(1).map_while(|word| word.parse().ok()).collect();
-    let [user, nice, system, _idle, _waiting, interrupts, soft_interrupts, ..] = ticks[..] else {
+    let ticks = stat.split_whitespace().skip(1).map_while(|word| word.parse::<f64>().ok());
+    let seconds: Vec<f64> = ticks.map(|ticks| ticks / TICKS_PER_SECOND).collect();
+    let [user, nice, system, _idle, _waiting, interrupts, soft_interrupts, stolen, ..] =
+        seconds[..]
+    else {
         return Err("/proc/stat does not start with the processors' times".into());
     };
-    Ok((user + nice + system + interrupts + soft_interrupts) / TICKS_PER_SECOND)
+    Ok(Cpu { working: user + nice + system + interrupts + soft_interrupts, stolen })
 }
 
 pub fn describe(bench: &Bench) -> Result<()> {

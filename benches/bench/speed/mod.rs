@@ -40,6 +40,8 @@ struct Series {
     samples: Vec<Sample>,
     /// The CPU time of the whole machine in all rounds, in seconds.
     cpu: f64,
+    /// The CPU time that the host withheld meanwhile.
+    stolen: f64,
     /// The FUSE requests of all rounds by kind, where the target counts them.
     requests: BTreeMap<String, u64>,
 }
@@ -79,9 +81,11 @@ fn interleave(
             let (target, series) = (&targets[index], &mut all[index]);
             run::go_on()?;
             run::flush(&bench.scratch)?;
-            let (before, cpu_before) = (target.requests()?, machine::cpu_seconds()?);
+            let (before, cpu_before) = (target.requests()?, machine::cpu()?);
             series.samples.push(work.run(target, turn)?);
-            series.cpu += machine::cpu_seconds()? - cpu_before;
+            let cpu = machine::cpu()?;
+            series.cpu += cpu.working - cpu_before.working;
+            series.stolen += cpu.stolen - cpu_before.stolen;
             for (kind, total) in target.requests()? {
                 let new = total - before.get(&kind).unwrap_or(&0);
                 *series.requests.entry(kind).or_default() += new;

@@ -27,16 +27,18 @@ pub fn print(layers: &[Layer], results: &Results) {
 fn throughput(layers: &[Layer], results: &Results) {
     let walguard = layers.iter().position(|&layer| layer == Layer::Walguard);
     let walguard = walguard.filter(|_| layers.iter().any(|layer| layer.is_peer()));
-    let mut columns = vec!["Work", "Rounds", "bare, a second"];
+    let mut columns = vec!["Work", "Rounds", "Stolen", "bare, a second"];
     columns.extend(layers[1..].iter().map(|layer| layer.title()));
     columns.extend(walguard.map(|_| "walguard to the faster peer"));
-    let caption = "Throughput as a ratio to the bare directory: the median of interleaved rounds, with its quartiles.";
+    let caption = "Throughput as a ratio to the bare directory: the median of interleaved rounds, with its quartiles. \
+                   \"Stolen\" is the share of the CPU time wanted in those rounds that the host withheld.";
     table(caption, &columns);
     for (work, all) in results {
         let rates: Vec<Vec<f64>> = all.iter().map(Series::rates).collect();
         let mut cells = vec![
             work.title().into(),
             count(rates[0].len()),
+            stolen_share(all),
             count(median(&rates[0]).round() as usize),
         ];
         cells.extend(rates[1..].iter().map(|own| spread(&ratios(own, &rates[0]))));
@@ -45,6 +47,13 @@ fn throughput(layers: &[Layer], results: &Results) {
         cells.extend(walguard.zip(faster).map(|(own, peer)| spread(&ratios(&rates[own], peer))));
         row(&cells);
     }
+}
+
+fn stolen_share(all: &[Series]) -> String {
+    let stolen: f64 = all.iter().map(|series| series.stolen).sum();
+    let wanted = stolen + all.iter().map(|series| series.cpu).sum::<f64>();
+    // A very short run may not see the clock tick.
+    format!("{:.0}%", 100.0 * stolen / wanted.max(f64::EPSILON))
 }
 
 fn latency(layers: &[Layer], results: &Results) {
