@@ -36,7 +36,8 @@ need_packages() {
 }
 
 # need_crate PROGRAM VERSION: installs a program from the crate of the same name.
-# A debug build is ready minutes sooner, and fast enough for these.
+# An unoptimised build is ready minutes sooner, and fast enough for these.
 need_crate() {
-    command -v "$1" >/dev/null || cargo install --quiet --debug "$1" --version "$2"
+    command -v "$1" >/dev/null ||
+        CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug "$1" --version "$2"
 }

@@ -40,7 +40,6 @@ fn cargo_install_from_git_saves_a_file() {
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--force", "--git"]);
     install.arg(format!("file://{}", checkout("").display())).env("CARGO_INCREMENTAL", "0");
-    install.args(["--config", "profile.dev.package.'*'.opt-level=0"]);
     install.arg("--root").arg(&cache).arg("--target-dir").arg(cache.join("build"));
     run_within(Duration::from_secs(1800), &mut install).ok();
     let server = Server::new();
