@@ -1,7 +1,7 @@
 //! Labels on the durable steps, so that a test can fail one or kill the process there.
 //!
 //! In a debug build, `WALGUARD_FAULTS` may name a directory. A file in it with a step's label
-//! holds `EIO`, `ENOSPC`, `kill` or `panic`. The step uses the file up, unless ` always` follows
+//! holds `EIO`, `ENOSPC`, `kill`, `exit` or `panic`. The step uses the file up, unless ` always` follows
 //! the word. A release build has none of this.
 
 use std::io;
@@ -28,6 +28,7 @@ pub fn step(label: &str) -> io::Result<()> {
     }
     match order.split_whitespace().next() {
         Some("kill") => Ok(kill_process(getpid(), Signal::KILL)?),
+        Some("exit") => std::process::exit(1),
         Some("panic") => panic!("ordered at {label}"),
         Some("ENOSPC") => Err(Errno::NOSPC.into()),
         _ => Err(Errno::IO.into()),

@@ -10,9 +10,19 @@ mod cli;
 
 mod daemon;
 
+mod admin;
+
 mod fuse;
 
-mod guard;
+mod volume;
+
+mod engine;
+
+mod readers;
+
+mod cluster;
+
+mod evidence;
 
 mod lease;
 
@@ -28,6 +38,7 @@ mod sys;
 
 mod error;
 mod fault;
+mod hash;
 mod text;
 
 pub use cli::main;

@@ -15,13 +15,13 @@ fn is_active(c: char) -> bool {
 }
 
 /// Displays as one harmless line, with `\n`, `\t`, `\\` and `\xNN` for all that is not plain.
-pub fn inert(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display {
-    Inert(text.as_ref().as_bytes())
+pub fn escaped(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display {
+    Escaped(text.as_ref().as_bytes())
 }
 
-struct Inert<'a>(&'a [u8]);
+struct Escaped<'a>(&'a [u8]);
 
-impl Display for Inert<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
             bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
@@ -40,10 +40,10 @@ impl Display for Inert<'_> {
     }
 }
 
-/// The text itself if it is UTF-8, and otherwise its [`inert`] form.
+/// The text itself if it is UTF-8, and otherwise its [`escaped`] form.
 pub fn readable(text: &(impl AsRef<OsStr> + ?Sized)) -> String {
     let text = text.as_ref();
-    text.to_str().map_or_else(|| inert(text).to_string(), str::to_owned)
+    text.to_str().map_or_else(|| escaped(text).to_string(), str::to_owned)
 }
 
 /// One word of a shell command that stands for exactly these bytes.
@@ -52,7 +52,7 @@ pub fn shell_word(text: &(impl AsRef<OsStr> + ?Sized)) -> String {
     match text.as_ref().to_str() {
         Some(word) if !word.is_empty() && word.chars().all(plain) => word.to_owned(),
         Some(word) if !word.contains(is_active) => format!("'{}'", word.replace('\'', r"'\''")),
-        _ => format!("$'{}'", inert(text).to_string().replace('\'', r"\'")),
+        _ => format!("$'{}'", escaped(text).to_string().replace('\'', r"\'")),
     }
 }
 
@@ -99,7 +99,7 @@ pub mod exact {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(text: &impl AsRef<OsStr>, out: S) -> Result<S::Ok, S::Error> {
-        match text.as_ref().to_str() {
+        match text.as_ref().to_str().filter(|_| out.is_human_readable()) {
             Some(text) => text.serialize(out),
             None => text.as_ref().as_bytes().serialize(out),
         }
@@ -113,6 +113,9 @@ pub mod exact {
         enum Either {
             Text(String),
             Bytes(Vec<u8>),
+        }
+        if !input.is_human_readable() {
+            return Ok(OsString::from_vec(Vec::deserialize(input)?).into());
         }
         Ok(T::from(match Either::deserialize(input)? {
             Either::Text(text) => text.into(),
@@ -129,7 +132,7 @@ mod tests {
 
     #[test]
     fn inert_text_has_nothing_that_acts() {
-        let shown = inert(OsStr::from_bytes(NASTY)).to_string();
+        let shown = escaped(OsStr::from_bytes(NASTY)).to_string();
         assert_eq!(shown, r#"a b\n\x1b[31m'"\\$(id)\xff\xc2\x9b\xe2\x80\xae"#);
     }
 

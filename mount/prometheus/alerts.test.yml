@@ -52,6 +52,36 @@ tests:
               summary: Files under rule open were really deleted on db
               action: The guard only observes. Read `walguard log DIR --summary`.
 
+  - name: a gap in the archive pages once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'walguard_archive_missing_segments{instance="db"}'
+        values: 0 1 0 2x9
+    alert_rule_test:
+      - {alertname: WalguardArchiveGap, eval_time: 4m, exp_alerts: []}
+      - alertname: WalguardArchiveGap
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {instance: db, severity: critical}
+            exp_annotations:
+              summary: The WAL archive lacks 2 segments on db
+              action: A restore would stop there. Run `walguard check DIR`.
+
+  - name: an archive that stays unreadable warns
+    interval: 1m
+    input_series:
+      - series: 'walguard_archive_unreadable{instance="db"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: WalguardArchiveUnreadable, eval_time: 10m, exp_alerts: []}
+      - alertname: WalguardArchiveUnreadable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: db, severity: warning}
+            exp_annotations:
+              summary: The WAL archive cannot be examined on db
+              action: Run `walguard check DIR`.
+
   - name: one failed scrape is not an outage
     interval: 1m
     input_series:
@@ -69,6 +99,30 @@ tests:
             exp_annotations:
               summary: The guard on db does not answer
               action: Run `walguard doctor DIR`.
+
+  - name: on a host's one endpoint, a guard that is down and a directory that stays aside page
+    interval: 1m
+    input_series:
+      - series: 'walguard_up{instance="db", dir="/a"}'
+        values: 1 0x20
+      - series: 'walguard_moved_aside{instance="db", dir="/b"}'
+        values: 0 1x20
+    alert_rule_test:
+      - {alertname: WalguardMovedAside, eval_time: 10m, exp_alerts: []}
+      - alertname: WalguardDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {instance: db, dir: /a, severity: critical}
+            exp_annotations:
+              summary: The guard on db does not answer
+              action: Run `walguard doctor DIR`.
+      - alertname: WalguardMovedAside
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {instance: db, dir: /b, severity: critical}
+            exp_annotations:
+              summary: A directory with needed files has been moved on db
+              action: Run `walguard check DIR`.
 
   - name: a worker without its supervisor warns
     interval: 1m
@@ -182,3 +236,60 @@ tests:
             exp_annotations:
               summary: One fsync in 100 takes over 250 ms on db
               action: The time includes the disk's own, so look there first.
+
+  - name: an election in etcd pages nobody, and an outage does
+    interval: 1m
+    input_series:
+      - series: 'walguard_cluster_etcd_up{instance="db"}'
+        values: 1 0 1 0x9
+    alert_rule_test:
+      - {alertname: WalguardEtcdLost, eval_time: 6m, exp_alerts: []}
+      - alertname: WalguardEtcdLost
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {instance: db, severity: critical}
+            exp_annotations:
+              summary: The guard on db has no etcd
+              action: Nothing expires, so the disk fills. Run `walguard doctor DIR` there.
+
+  - name: a lost host pages once, and one that stays unguarded warns
+    interval: 1m
+    input_series:
+      - series: 'walguard_cluster_host{instance="db1", host="db3", state="lost"}'
+        values: 0 1x70
+      - series: 'walguard_cluster_host{instance="db2", host="db3", state="lost"}'
+        values: 0 0 1x70
+      - series: 'walguard_cluster_host{instance="db1", host="db4", state="stopped"}'
+        values: 1x70
+    alert_rule_test:
+      - {alertname: WalguardHostLost, eval_time: 2m, exp_alerts: []}
+      - {alertname: WalguardHostUnguarded, eval_time: 50m, exp_alerts: []}
+      - alertname: WalguardHostLost
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {host: db3, state: lost, severity: critical}
+            exp_annotations:
+              summary: The guard on db3 is lost
+              action: Run `walguard doctor DIR` on another host.
+      - alertname: WalguardHostUnguarded
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {host: db4, state: stopped, severity: warning}
+            exp_annotations:
+              summary: db4 has had no guard for an hour
+              action: What it deletes is gone. Run `walguard doctor DIR` on another host.
+
+  - name: a policy may take a while to reach every host
+    interval: 1m
+    input_series:
+      - series: 'walguard_cluster_policies_differ{instance="db1"}'
+        values: 1x70
+    alert_rule_test:
+      - {alertname: WalguardPoliciesDiffer, eval_time: 50m, exp_alerts: []}
+      - alertname: WalguardPoliciesDiffer
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The hosts of a cluster have different policies
+              action: One may destroy what another would keep. See `walguard status DIR`.

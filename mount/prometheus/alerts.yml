@@ -24,8 +24,33 @@ groups:
           summary: "Files under rule {{ $labels.rule }} were really deleted on {{ $labels.instance }}"
           action: The guard only observes. Read `walguard log DIR --summary`.
 
+      # A replica's directory that is moved aside for a rebuild is let go by itself.
+      - alert: WalguardMovedAside
+        expr: walguard_moved_aside > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "A directory with needed files has been moved on {{ $labels.instance }}"
+          action: Run `walguard check DIR`.
+
+      - alert: WalguardArchiveGap
+        expr: walguard_archive_missing_segments > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The WAL archive lacks {{ $value }} segments on {{ $labels.instance }}"
+          action: A restore would stop there. Run `walguard check DIR`.
+
+      - alert: WalguardArchiveUnreadable
+        expr: walguard_archive_unreadable == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The WAL archive cannot be examined on {{ $labels.instance }}"
+          action: Run `walguard check DIR`.
+
       - alert: WalguardDown
-        expr: up{job="walguard"} == 0
+        expr: up{job="walguard"} == 0 or walguard_up == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -84,3 +109,36 @@ groups:
         annotations:
           summary: "One fsync in 100 takes over 250 ms on {{ $labels.instance }}"
           action: The time includes the disk's own, so look there first.
+
+      - alert: WalguardEtcdLost
+        expr: walguard_cluster_etcd_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard on {{ $labels.instance }} has no etcd"
+          action: Nothing expires, so the disk fills. Run `walguard doctor DIR` there.
+
+      # Every other host reports it, and one page is enough.
+      - alert: WalguardHostLost
+        expr: max without (instance) (walguard_cluster_host{state="lost"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard on {{ $labels.host }} is lost"
+          action: Run `walguard doctor DIR` on another host.
+
+      - alert: WalguardHostUnguarded
+        expr: max without (instance) (walguard_cluster_host{state="stopped"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} has had no guard for an hour"
+          action: What it deletes is gone. Run `walguard doctor DIR` on another host.
+
+      - alert: WalguardPoliciesDiffer
+        expr: max without (instance) (walguard_cluster_policies_differ) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The hosts of a cluster have different policies
+          action: One may destroy what another would keep. See `walguard status DIR`.

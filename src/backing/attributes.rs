@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::OFlags;
 
-use super::{Backing, Caller, Entry, HandleId, NodeId};
-use crate::sys::attrs::{self, ACCESS_ACL, SetTime};
-use crate::sys::{self, Errno, Stat, creds, proc};
+use super::{Backing, Caller, HandleId, NodeAttr, NodeId};
+use crate::sys::attrs::{self, ACCESS_ACL, DEFAULT_ACL, SetTime};
+use crate::sys::{self, Errno, ErrorExt, Stat, proc};
 
 const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;
@@ -33,7 +33,7 @@ impl Backing {
         node: NodeId,
         handle: Option<HandleId>,
         changes: &Changes,
-    ) -> io::Result<Entry> {
+    ) -> io::Result<NodeAttr> {
         let fd = self.pin_for_change(node)?;
         // An empty change is all that the kernel sends before an unprivileged passthrough write.
         if changes.drop_set_id || *changes == Changes::default() {
@@ -64,10 +64,15 @@ impl Backing {
 
     pub fn get_xattr(&self, node: NodeId, name: &OsStr) -> io::Result<Vec<u8>> {
         // The kernel asks for `security.capability` before a file's first write.
-        match self.handles.on_node(node).first().and_then(|handle| handle.file().ok()) {
+        let value = match self.handles.on_node(node).first().and_then(|handle| handle.file().ok()) {
             Some(file) => attrs::get_xattr_of_open(file, name),
             None => attrs::get_xattr(self.pin(node)?, name),
-        }
+        };
+        // On a filesystem without ACLs, any other answer fails the kernel's permission check.
+        let is_acl = name == ACCESS_ACL || name == DEFAULT_ACL;
+        value.map_err(
+            |error| if is_acl && error.is(Errno::NOTSUP) { Errno::NODATA.into() } else { error },
+        )
     }
 
     /// The names that the caller may see, each ended by a NUL.
@@ -87,14 +92,16 @@ impl Backing {
         flags: u32,
     ) -> io::Result<()> {
         let fd = self.pin_for_change(node)?;
-        let set = creds::acting_as(caller.user, || attrs::set_xattr(&fd, name, value, flags));
+        let set = caller.act(|| attrs::set_xattr(&fd, name, value, flags));
         caller.once(set, Errno::EXIST)?;
         if name == ACCESS_ACL {
             self.permission_changes.fetch_add(1, Relaxed);
             // As with chmod, someone outside the file's group cannot keep its set-group-id bit.
             let (stat, user) = (Stat::of(&fd)?, caller.user);
             let member = || {
-                user.uid == 0 || user.gid == stat.gid || proc::has_group(caller.thread, stat.gid)
+                user.uid == 0
+                    || user.gid == stat.gid
+                    || proc::groups(caller.thread).contains(&stat.gid)
             };
             if stat.mode & SET_GID != 0 && !member() {
                 attrs::chmod(&fd, stat.mode & !SET_GID)?;

@@ -1,13 +1,10 @@
-//! Calls on open files and directories. Reads and writes come here only without passthrough.
+//! Calls on open files. Reads and writes come here only without passthrough.
 
-use std::ffi::OsStr;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use rustix::fs::{self, FallocateFlags, FileType, OFlags, RawDir, SeekFrom};
+use rustix::fs::{self, FallocateFlags, OFlags, SeekFrom};
 
 use super::{Backing, Caller, Handle, HandleId, NodeId, Opener, ROOT, attributes};
 use crate::sys::{Errno, ErrorExt, creds};
@@ -29,6 +26,8 @@ impl Backing {
         if let Ok(handle) = self.handles.get(caller.request) {
             return Ok(handle);
         }
+        let is_owner = |node| self.stat(node).is_ok_and(|it| it.stat.uid == caller.user.uid);
+        self.handles.budget.admit(caller.user.uid, || is_owner(ROOT) || is_owner(node))?;
         let mut kept = real_flags(flags) | (flags & OFlags::DIRECTORY);
         let file = match self.open_real(node, kept) {
             // A file with `chattr +a`.
@@ -107,41 +106,5 @@ impl Backing {
             let (from, to) = (from.file()?, to.file()?);
             Ok(fs::copy_file_range(from, Some(&mut from_offset), to, Some(&mut to_offset), length)?)
         })
-    }
-
-    /// Gives `add` the inode number, next offset, type and name of each entry, until it is full.
-    ///
-    /// The offsets are the real filesystem's, so they still hold for the next worker.
-    pub fn read_dir(
-        &self,
-        handle: HandleId,
-        offset: u64,
-        mut add: impl FnMut(u64, u64, FileType, &OsStr) -> bool,
-    ) -> io::Result<()> {
-        let handle = self.handles.get(handle)?;
-        let dir = handle.file()?;
-        fs::seek(dir, SeekFrom::Start(offset))?;
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(dir, &mut buffer);
-        while let Some(entry) = entries.next() {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if handle.info.node == ROOT && name == self.annex.name {
-                continue;
-            }
-            // fuser has no way to say "unknown".
-            let kind = match entry.file_type() {
-                FileType::Unknown if name == "." || name == ".." => FileType::Directory,
-                FileType::Unknown => match fs::statat(dir, name, fs::AtFlags::SYMLINK_NOFOLLOW) {
-                    Ok(stat) => FileType::from_raw_mode(stat.st_mode),
-                    Err(_) => continue,
-                },
-                kind => kind,
-            };
-            if add(entry.ino(), entry.next_entry_cookie(), kind, name) {
-                break;
-            }
-        }
-        Ok(())
     }
 }

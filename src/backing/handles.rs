@@ -11,10 +11,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dashmap::{DashMap, Entry};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::budget::Budget;
 use super::{Caller, NodeId};
 use crate::memory::{Memory, Region, Table};
 use crate::sys::creds::{self, User};
@@ -23,8 +24,8 @@ use crate::sys::{self, Errno, Stat, device};
 
 pub type HandleId = u64;
 
-/// More than the worker has threads, each of which can die between making an id and recording it.
-const UNRECORDED_IDS: u32 = 64;
+/// As many as the worker can have threads. Each can die between making an id and recording it.
+const UNRECORDED_IDS: u32 = 256;
 /// Stands in for whoever may write to a file of root's that others can write to.
 const STRANGER: User = User { uid: 65533, gid: 65533 };
 
@@ -32,8 +33,8 @@ const STRANGER: User = User { uid: 65533, gid: 65533 };
 ///
 /// The kernel reports a write-back error once per descriptor. If the worker is killed between an
 /// fsync that failed and its reply, only a descriptor that was never synced still has the error.
-pub trait Keeper: Send + Sync {
-    fn keep(&self, handle: HandleId, witness: BorrowedFd<'_>);
+pub trait FdStore: Send + Sync {
+    fn keep(&self, handle: HandleId, errseq_fd: BorrowedFd<'_>);
     fn release(&self, handle: HandleId);
 }
 
@@ -41,7 +42,16 @@ pub trait Keeper: Send + Sync {
 pub struct Connection {
     /// `/dev/fuse`, if the kernel takes over reads and writes.
     pub passthrough: Option<OwnedFd>,
-    pub keeper: Arc<dyn Keeper>,
+    pub fd_store: Arc<dyn FdStore>,
+}
+
+/// The write-back errors that the last worker may have swallowed. The next fsync reports them.
+#[derive(Clone, Copy)]
+pub struct Resumed<'a> {
+    /// Handles whose stored descriptors saw one. It counts for every handle on the same file.
+    pub failed: &'a [(HandleId, i32)],
+    /// Where those descriptors were lost: one that the whole filesystem has had.
+    pub all_failed: Option<i32>,
 }
 
 /// Who opened a file.
@@ -60,12 +70,16 @@ pub struct HandleInfo {
     pub backing_id: Option<u32>,
     flags: u32,
     /// A write-back error from before this worker, and the fsync request that was given it.
-    owed: Option<(i32, Option<u64>)>,
+    deferred_error: Option<(i32, Option<u64>)>,
 }
 
 impl HandleInfo {
     pub fn reads(&self) -> bool {
         self.flags & OFlags::WRONLY.bits() == 0
+    }
+
+    pub fn appends(&self) -> bool {
+        self.flags & OFlags::APPEND.bits() != 0
     }
 
     pub fn writes(&self) -> bool {
@@ -78,21 +92,35 @@ pub struct Handle {
     pub info: HandleInfo,
     /// `None` if a new worker could not open it again.
     file: Option<File>,
-    witnessed: AtomicBool,
-    /// Opened under an earlier worker, which may have left a witness with the keeper.
+    has_errseq_fd: AtomicBool,
+    /// Opened under an earlier worker, which may have left a descriptor in the [`FdStore`].
     inherited: bool,
-    owes_error: AtomicBool,
+    has_deferred_error: AtomicBool,
 }
 
 impl Handle {
     fn new(id: HandleId, info: HandleInfo, file: Option<File>, inherited: bool) -> Arc<Self> {
-        let owes_error = info.owed.is_some().into();
-        Arc::new(Self { id, info, file, witnessed: false.into(), inherited, owes_error })
+        let has_deferred_error = info.deferred_error.is_some().into();
+        Arc::new(Self {
+            id,
+            info,
+            file,
+            has_errseq_fd: false.into(),
+            inherited,
+            has_deferred_error,
+        })
     }
 
-    /// Closing a large file may free its blocks, or start writing them out.
+    /// Closing a large file may start writing it out, and closing a deleted one waits for the disk.
     pub fn closes_quickly(&self) -> bool {
-        self.file().and_then(Stat::of).is_ok_and(|stat| stat.allocated() <= 64 << 10)
+        self.file()
+            .and_then(Stat::of)
+            .is_ok_and(|stat| stat.allocated() <= 64 << 10 && stat.nlink > 0)
+    }
+
+    /// Whether this worker has served an fsync of it.
+    pub fn has_been_synced(&self) -> bool {
+        self.has_errseq_fd.load(Relaxed)
     }
 
     pub fn file(&self) -> io::Result<&File> {
@@ -101,6 +129,7 @@ impl Handle {
 }
 
 pub struct Handles {
+    pub(super) budget: Budget,
     saved: Table<HandleInfo>,
     last_backing_id: Words,
     /// Lock order: a shard of `by_node`, then one of `by_id`.
@@ -112,6 +141,7 @@ pub struct Handles {
 impl Handles {
     pub(super) fn new(memory: &Memory, connection: Option<Connection>) -> io::Result<Self> {
         Ok(Self {
+            budget: Budget::default(),
             saved: memory.table(Region::Handles)?,
             last_backing_id: memory.words(Region::LastBackingId, 1)?,
             by_node: DashMap::default(),
@@ -120,19 +150,19 @@ impl Handles {
         })
     }
 
-    /// Opens again what the last worker had open. `failed` are the handles whose witnesses saw an
-    /// error, which every handle on the same file then owes to its next fsync.
+    /// Opens again what the last worker had open.
     pub(super) fn resume(
         &self,
-        failed: &[(HandleId, i32)],
+        Resumed { failed, all_failed }: Resumed<'_>,
         reopen: impl Fn(NodeId, OFlags) -> io::Result<File>,
     ) -> io::Result<()> {
         let node_of = |&(id, errno): &(HandleId, i32)| Some((self.saved.get(id)?.node, errno));
         let failed: Vec<(NodeId, i32)> = failed.iter().filter_map(node_of).collect();
         let mut saved = self.saved.entries();
         for (id, info) in &mut saved {
-            if let Some(&(_, errno)) = failed.iter().find(|(node, _)| *node == info.node) {
-                info.owed = Some((errno, None));
+            let own = failed.iter().find(|(node, _)| *node == info.node).map(|it| it.1);
+            if let Some(errno) = own.or(all_failed.filter(|_| info.writes())) {
+                info.deferred_error = Some((errno, None));
                 self.saved.insert(*id, *info)?;
             }
             let file = reopen(info.node, OFlags::from_bits_retain(info.flags));
@@ -146,8 +176,9 @@ impl Handles {
         if let Some(device) = self.device() {
             // The kernel counts ids upwards. A stray one would pin its file's blocks for good.
             let last = self.last_backing_id[0].load(Relaxed) as u32;
-            for id in last.saturating_sub(UNRECORDED_IDS)..last.saturating_add(UNRECORDED_IDS) {
-                if saved.iter().all(|(_, info)| info.backing_id != Some(id)) {
+            let in_use: FxHashSet<_> = saved.iter().filter_map(|(_, it)| it.backing_id).collect();
+            for id in last.saturating_sub(UNRECORDED_IDS)..=last.saturating_add(UNRECORDED_IDS) {
+                if !in_use.contains(&id) {
                     let _ = device::close_backing(device, id);
                 }
             }
@@ -172,6 +203,7 @@ impl Handles {
     }
 
     fn index(&self, siblings: &mut Vec<Arc<Handle>>, handle: Arc<Handle>) {
+        self.budget.take(handle.info.opener.user.uid);
         self.by_id.insert(handle.id, handle.clone());
         siblings.push(handle);
     }
@@ -191,14 +223,15 @@ impl Handles {
             None if flags.contains(OFlags::DIRECTORY) => None,
             None => self.register(&file, opener.user),
         };
-        let info = HandleInfo { node, opener, backing_id, flags: flags.bits(), owed: None };
+        let info =
+            HandleInfo { node, opener, backing_id, flags: flags.bits(), deferred_error: None };
         self.saved.insert(caller.request, info)?;
         let handle = Handle::new(caller.request, info, Some(file), false);
         self.index(&mut siblings, handle.clone());
         drop(siblings);
         if backing_id.is_none() && !flags.contains(OFlags::DIRECTORY) {
             // No backing file holds the inode, so it would go with the worker once unlinked.
-            self.witness(&handle)?;
+            self.store_errseq_fd(&handle)?;
         }
         Ok(handle)
     }
@@ -220,52 +253,67 @@ impl Handles {
         Some(id)
     }
 
-    fn witness(&self, handle: &Handle) -> io::Result<()> {
+    fn store_errseq_fd(&self, handle: &Handle) -> io::Result<()> {
         if let Some(connection) = &self.connection
-            && !handle.witnessed.swap(true, Relaxed)
+            && !handle.has_errseq_fd.swap(true, Relaxed)
         {
             match sys::reopen(handle.file()?, OFlags::RDONLY) {
-                Ok(witness) => connection.keeper.keep(handle.id, witness.as_fd()),
-                Err(error) => log::debug!("no witness for inode {}: {error}", handle.info.node),
+                Ok(errseq_fd) => connection.fd_store.keep(handle.id, errseq_fd.as_fd()),
+                Err(error) => {
+                    log::debug!("no second descriptor for inode {}: {error}", handle.info.node)
+                }
             }
         }
         Ok(())
     }
 
-    pub fn fsync(&self, request: u64, id: HandleId, data_only: bool) -> io::Result<()> {
-        let handle = self.get(id)?;
-        self.witness(&handle)?;
+    /// Gives a new supervisor what the last one had in its [`FdStore`].
+    pub fn store_again(&self) {
+        let is_needed = |it: &Handle| {
+            it.has_been_synced()
+                || (it.info.backing_id.is_none() && it.info.flags & OFlags::DIRECTORY.bits() == 0)
+        };
+        for handle in self.all().into_iter().filter(|handle| is_needed(handle)) {
+            handle.has_errseq_fd.store(false, Relaxed);
+            let _ = self.store_errseq_fd(&handle);
+        }
+    }
+
+    pub fn fsync(&self, request: u64, handle: &Handle, data_only: bool) -> io::Result<()> {
+        self.store_errseq_fd(handle)?;
         let file = handle.file()?;
         let synced = if data_only { file.sync_data() } else { file.sync_all() };
         crate::fault::step("fsync.reply")?;
-        if handle.owes_error.load(Relaxed) {
-            self.pay_error(&handle, request)?;
+        if handle.has_deferred_error.load(Relaxed) {
+            self.report_deferred_error(handle, request)?;
         }
         synced
     }
 
     /// Fails one fsync request, as often as the kernel sends it, and forgets the error at the next.
-    fn pay_error(&self, handle: &Handle, request: u64) -> io::Result<()> {
+    fn report_deferred_error(&self, handle: &Handle, request: u64) -> io::Result<()> {
         let errno = self.saved.update(handle.id, |info| {
-            let owed = &mut info.as_mut()?.owed;
-            let (errno, told) = owed.take()?;
-            told.is_none_or(|told| told == request).then(|| owed.insert((errno, Some(request))).0)
+            let deferred_error = &mut info.as_mut()?.deferred_error;
+            let (errno, told) = deferred_error.take()?;
+            told.is_none_or(|told| told == request)
+                .then(|| deferred_error.insert((errno, Some(request))).0)
         })?;
-        handle.owes_error.store(errno.is_some(), Relaxed);
+        handle.has_deferred_error.store(errno.is_some(), Relaxed);
         errno.map_or(Ok(()), |errno| Err(io::Error::from_raw_os_error(errno)))
     }
 
-    /// Closes a handle. One that is already gone was closed by the last worker.
-    pub fn release(&self, id: HandleId) -> Option<Arc<Handle>> {
-        let handle = self.get(id).ok()?;
+    pub fn release(&self, handle: &Handle) {
+        let id = handle.id;
         if let Some(connection) = &self.connection
-            && (handle.witnessed.load(Relaxed) || handle.inherited)
+            && (handle.has_errseq_fd.load(Relaxed) || handle.inherited)
         {
-            connection.keeper.release(id);
+            connection.fd_store.release(id);
         }
         if let Entry::Occupied(mut siblings) = self.by_node.entry(handle.info.node) {
             siblings.get_mut().retain(|sibling| sibling.id != id);
-            self.by_id.remove(&id);
+            if self.by_id.remove(&id).is_some() {
+                self.budget.give_back(handle.info.opener.user.uid);
+            }
             self.saved.remove(id);
             if siblings.get().is_empty() {
                 if let (Some(device), Some(backing_id)) = (self.device(), handle.info.backing_id) {
@@ -274,6 +322,5 @@ impl Handles {
                 siblings.remove();
             }
         }
-        Some(handle)
     }
 }

@@ -17,15 +17,15 @@ use crate::sys::{self, Dir, Errno, FileHandle, Stat};
 pub type NodeId = u64;
 pub const ROOT: NodeId = 1;
 
-/// Flipped in the ids of the annex, so that a file there is not the node that a daemon has open.
-const ANNEX_BIT: u64 = 1 << 63;
+/// Flipped in the ids of the hidden subtree, so that a file there is not the node that a daemon has open.
+const HIDDEN_BIT: u64 = 1 << 63;
 const MAX_DEPTH: usize = 1 << 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Node {
     lookups: u64,
     pub generation: u32,
-    pub in_annex: bool,
+    pub is_hidden: bool,
     pub handle: Option<FileHandle>,
     /// The [`super::Opener::tag`] of whoever made the file, if that was since it was cached.
     pub creator: Option<u64>,
@@ -33,11 +33,19 @@ pub(super) struct Node {
     pub place: Option<(NodeId, OsString)>,
 }
 
+/// A second tree, shown read-only under a name in the root that no listing includes.
+pub struct HiddenSubtree {
+    pub name: &'static str,
+    pub dir: Dir,
+}
+
 /// A node as the kernel is told about it.
-pub struct Entry {
+pub struct NodeAttr {
     pub node: NodeId,
     pub generation: u32,
-    pub in_annex: bool,
+    pub is_hidden: bool,
+    /// Other hosts change the tree too, so the kernel must not keep its name.
+    pub is_shared: bool,
     /// False once the name that it last went by is deleted.
     pub named: bool,
     pub stat: Stat,
@@ -49,15 +57,17 @@ pub(super) struct Nodes {
     root_stat: Stat,
     /// Whether this process may open handles. If not, a node is found by its last name.
     pub by_handle: bool,
+    pub is_shared: bool,
 }
 
 impl Nodes {
-    pub fn open(memory: &Memory, root: Dir) -> io::Result<Self> {
+    pub fn open(memory: &Memory, root: Dir, is_shared: bool) -> io::Result<Self> {
         let probe = FileHandle::of(&root).and_then(|handle| handle.open(&root, OFlags::PATH));
         Ok(Self {
             table: memory.table(Region::Nodes)?,
             root_stat: Stat::of(&root)?,
             by_handle: probe.is_ok(),
+            is_shared,
             root,
         })
     }
@@ -79,13 +89,13 @@ impl Nodes {
     }
 
     /// Counts one more lookup of the inode `fd`.
-    pub fn remember(&self, at: Sighting<'_>, fd: impl AsFd) -> io::Result<Entry> {
+    pub fn remember(&self, at: Origin<'_>, fd: impl AsFd) -> io::Result<NodeAttr> {
         let stat = Stat::of(&fd)?;
         // Inode numbers are unique only within one filesystem, or one btrfs subvolume.
         if stat.dev != self.root_stat.dev {
             return Err(Errno::XDEV.into());
         }
-        let id = self.id(stat.ino) ^ if at.in_annex { ANNEX_BIT } else { 0 };
+        let id = self.id(stat.ino) ^ if at.is_hidden { HIDDEN_BIT } else { 0 };
         let handle = FileHandle::of(&fd).ok();
         let place = at.name.map(|name| (at.parent, name.to_owned()));
         let generation = self.table.update(id, |slot| {
@@ -98,26 +108,29 @@ impl Nodes {
                 node.generation = node.generation.wrapping_add(1);
             }
             // The kernel revalidates names without a lock, so a rename may have overtaken us.
-            if !known || reused || (node.place != place && at.still_names(&stat)) {
+            let is_in_use = !(at.is_listed && stat.has_other_names());
+            if !known || reused || (node.place != place && is_in_use && at.still_names(&stat)) {
                 node.place = place;
             }
             if reused {
                 node.creator = at.creator;
             }
             node.lookups += 1;
-            node.in_annex = at.in_annex;
+            node.is_hidden = at.is_hidden;
             node.handle = handle;
             node.generation
         })?;
-        Ok(Entry { node: id, generation, in_annex: at.in_annex, named: true, stat })
+        let (is_hidden, is_shared) = (at.is_hidden, self.is_shared);
+        Ok(NodeAttr { node: id, generation, is_hidden, is_shared, named: true, stat })
     }
 
-    pub fn forget(&self, id: NodeId, lookups: u64) -> io::Result<()> {
+    pub fn forget(&self, id: NodeId, lookups: u64) -> io::Result<bool> {
         self.table.update(id, |slot| {
             slot.take_if(|node| {
                 node.lookups = node.lookups.saturating_sub(lookups);
                 node.lookups == 0
-            });
+            })
+            .is_some()
         })
     }
 
@@ -148,34 +161,49 @@ impl Nodes {
         &self,
         id: NodeId,
         node: &Node,
-        annex: &super::Annex,
+        hidden: &HiddenSubtree,
     ) -> io::Result<OwnedFd> {
         let path = self.path(id)?;
-        let (top, path) = match path.strip_prefix(annex.name) {
-            Ok(rest) => (&annex.dir, rest),
+        let (top, path) = match path.strip_prefix(hidden.name) {
+            Ok(rest) => (&hidden.dir, rest),
             Err(_) => (&self.root, path.as_path()),
         };
         let (parent, name) = sys::split(path);
         let name = if name.is_empty() { OsStr::new(".") } else { name };
         let fd = sys::optional(top.subdir(parent).and_then(|dir| dir.pin(name)))?;
         let fd = fd.ok_or(Errno::STALE)?;
-        let found = self.id(Stat::of(&fd)?.ino) ^ if node.in_annex { ANNEX_BIT } else { 0 };
+        let found = self.id(Stat::of(&fd)?.ino) ^ if node.is_hidden { HIDDEN_BIT } else { 0 };
         if found == id { Ok(fd) } else { Err(Errno::STALE.into()) }
     }
 }
 
 /// Where an inode was just seen.
-pub(super) struct Sighting<'a> {
+pub(super) struct Origin<'a> {
     pub parent: NodeId,
     pub dir: &'a Dir,
     /// `None` for an `O_TMPFILE`.
     pub name: Option<&'a OsStr>,
-    pub in_annex: bool,
+    pub is_hidden: bool,
+    /// Nobody has asked for it by this name.
+    pub is_listed: bool,
     pub created: bool,
     pub creator: Option<u64>,
 }
 
-impl Sighting<'_> {
+impl<'a> Origin<'a> {
+    pub fn new(parent: NodeId, dir: &'a Dir, name: &'a OsStr) -> Self {
+        let name = Some(name).filter(|&name| name != ".");
+        Self {
+            parent,
+            dir,
+            name,
+            is_hidden: false,
+            is_listed: false,
+            created: false,
+            creator: None,
+        }
+    }
+
     fn still_names(&self, stat: &Stat) -> bool {
         self.name.is_some_and(|name| self.dir.stat(name).is_ok_and(|now| now.ino == stat.ino))
     }

@@ -3,95 +3,221 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::host;
 use super::output::{self, BAD, GOOD, Output};
+use super::protect::ties;
+use crate::admin::{Alarms, Command, MovedDir};
 use crate::daemon::client::Target;
+use crate::daemon::{Request, Status};
 use crate::error::Result;
-use crate::guard::commands::{Alarms, Command};
-use crate::text::{self, inert, shell_word};
+use crate::policy::{Mode, Safety};
+use crate::quarantine::Who;
+use crate::readers::{Audit, Gap};
+use crate::text::{self, escaped, shell_word};
+use crate::volume::heal::Healing;
 
-/// With more incidents than this, the command selects by verdict instead of naming each.
-const INCIDENTS_NAMED: usize = 200;
-
-/// The start gate: exit 1 while there is an unsafe entry
+/// The start gate: exit 1 while a needed file is deleted or moved aside
 ///
 /// Run it before a daemon starts. Several daemons start without complaint when a log is missing,
-/// and putting it back afterwards is too late.
+/// and putting it back afterwards is too late. If DIR is a WAL archive, a gap in it fails too.
+/// With no DIR, it checks every guard on this host, and each must be mounted.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  walguard check /var/lib/etcd --require-mounted && systemctl start etcd"
+    after_help = "Example:\n  walguard check /var/lib/etcd --require-mounted --heal && systemctl start etcd"
 )]
 pub struct Args {
     /// The guarded directory, mounted or not
-    dir: PathBuf,
+    dir: Option<PathBuf>,
     /// Also exit 1 if no guard is serving DIR
     #[arg(long)]
     require_mounted: bool,
+    /// Also exit 1 if no guard is serving DIR, or if it only observes
+    #[arg(long)]
+    require_enforcing: bool,
+    /// First put back every unsafe incident whose restore is safe
+    #[arg(long)]
+    heal: bool,
 }
 
 #[derive(Serialize)]
 struct Report {
     ok: bool,
     mounted: bool,
+    /// Whether a guard is serving, in enforce mode.
+    enforcing: bool,
     #[serde(flatten)]
     alarms: Alarms,
-    /// The command that puts everything back.
+    /// The worst of the advice's.
+    safety: Safety,
+    /// The command that puts back all that can come back without known harm.
     restore: Option<String>,
+    healed: Vec<Healing>,
+    #[serde(skip)]
+    needs_mount: bool,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let target = Target::new(&self.dir)?;
-        let alarms: Alarms =
-            if target.has_quarantine()? { target.ask(Command::Check)? } else { Alarms::default() };
+        host::report(out, self.dir.clone(), |target| self.examine(target))
+    }
+
+    fn examine(&self, target: &Target) -> Result<Report> {
+        let (mut alarms, mut healed) = (Alarms::default(), Vec::new());
+        if target.has_quarantine()? {
+            alarms = target.ask(Command::Check)?;
+        } else {
+            output::complain(format_args!(
+                "{} has never been guarded, so nothing is known of its deletes",
+                escaped(&target.dir)
+            ));
+        }
         let (mounted, dir) = (target.mount.is_some(), shell_word(&target.dir));
-        let selection = selection(&alarms);
-        let replace = if alarms.needs_replace { " --replace" } else { "" };
-        let restore =
-            (alarms.r#unsafe > 0).then(|| format!("walguard restore {dir} {selection}{replace}"));
-        let ok = restore.is_none() && (mounted || !self.require_mounted);
-        out.show(
-            &Report { ok, mounted, alarms, restore },
-            |out, Report { alarms, restore, .. }| {
-                if self.require_mounted && !mounted {
-                    out.line(format_args!(
-                        "{} is {}; start its guard with `walguard mount {dir}`",
-                        inert(&target.dir),
-                        out.paint(BAD, "not mounted")
-                    ));
-                }
-                let Some(restore) = restore else {
-                    return out.line(out.paint(GOOD, "no unsafe entries"));
-                };
-                super::list::print(out, &alarms.entries);
-                let found = format!(
-                    "{} ({})",
-                    text::count(alarms.r#unsafe, "unsafe entry", "unsafe entries"),
-                    text::size(alarms.bytes)
-                );
-                out.line(format_args!(
-                    "{}: deleted while still needed. With the daemon stopped, put it all back:",
-                    out.paint(BAD, found)
-                ));
-                out.line(format_args!("  {restore}"));
-                out.line(format_args!(
-                    "Or, if it was meant:\n  walguard dismiss {dir} {selection}"
-                ));
-                if alarms.r#unsafe > alarms.entries.len() as u64 {
-                    out.line(format_args!(
-                        "Only the first {} are shown above.",
-                        output::entries(alarms.entries.len() as u64)
-                    ));
-                }
-            },
-        )?;
-        Ok(super::status_for(ok))
+        let state =
+            mounted.then(|| target.ask::<Status>(Request::Status)).transpose()?.map(|it| it.state);
+        let enforcing = state.as_ref().is_some_and(|state| state.mode == Mode::Enforce);
+        if let Some(reason) = state.and_then(|state| state.allow).filter(|_| self.require_enforcing)
+        {
+            output::complain(format_args!(
+                "the rules are resting: {}; see `walguard lease list {dir}`",
+                escaped(&reason)
+            ));
+        }
+        let needs_mount = self.require_mounted || self.require_enforcing || self.dir.is_none();
+        if needs_mount && mounted && !enforcing {
+            output::complain(format_args!(
+                "the guard only observes, so deletes really delete; to enforce, {}",
+                ties::how_to_enforce(&target.dir)
+            ));
+        }
+        if alarms.r#unsafe > 0 && alarms.advice.is_empty() && mounted {
+            output::complain(format_args!(
+                "this guard is too old to judge a restore; run `walguard upgrade {dir}`, and check again"
+            ));
+        } else if (alarms.r#unsafe > 0 || !alarms.moved_aside.is_empty()) && self.heal {
+            let (pid, command) = (std::process::id(), "walguard check --heal".into());
+            healed = target.ask(Command::Heal(Who {
+                pid,
+                program: "walguard".into(),
+                command,
+                ..Who::default()
+            }))?;
+            alarms = target.ask(Command::Check)?;
+        }
+        let is_whole = alarms.r#unsafe == 0 && alarms.moved_aside.is_empty();
+        let ok = is_whole
+            && !alarms.archive.has_own_gaps
+            && (mounted || !needs_mount)
+            && (enforcing || !self.require_enforcing);
+        let safety = alarms.advice.iter().map(|it| it.plan.safety).max().unwrap_or_default();
+        let restore = alarms.advice.iter().find_map(|advice| advice.restore.clone());
+        Ok(Report { ok, mounted, enforcing, alarms, safety, restore, healed, needs_mount })
     }
 }
 
-/// Whole incidents, since a daemon needs the routine files that went with the unsafe ones.
-fn selection(alarms: &Alarms) -> String {
-    if alarms.incidents.len() > INCIDENTS_NAMED {
-        return "--unsafe".into();
+impl host::Report for Report {
+    fn is_ok(&self) -> bool {
+        self.ok
     }
-    alarms.incidents.iter().map(|id| format!("--incident {id}")).collect::<Vec<_>>().join(" ")
+
+    fn print(&self, out: &mut Output, target: &Target) {
+        let alarms = &self.alarms;
+        self.healed.iter().for_each(|healing| print_healing(out, healing));
+        if self.needs_mount && !self.mounted {
+            out.line(format_args!(
+                "{} is {}; start its guard with `{}`",
+                escaped(&target.dir),
+                out.paint(BAD, "not mounted"),
+                target.start_command()
+            ));
+        }
+        alarms.moved_aside.iter().for_each(|moved| print_moved(out, moved));
+        if alarms.r#unsafe > 0 {
+            print_unsafe(out, alarms);
+        } else if alarms.moved_aside.is_empty() {
+            out.line(out.paint(GOOD, "no unsafe entries"));
+        }
+        print_audit(out, &alarms.archive);
+        alarms.cluster.iter().for_each(|it| super::cluster::print_troubles(out, it, self.mounted));
+    }
+}
+
+fn print_healing(out: &mut Output, Healing { incident, restored, left }: &Healing) {
+    if *restored > 0 {
+        out.line(format_args!(
+            "healed incident {incident}: put back {}",
+            output::entries(*restored)
+        ));
+    }
+    left.iter().for_each(|why| out.line(format_args!("incident {incident} is not healed: {why}")));
+}
+
+fn print_unsafe(out: &mut Output, alarms: &Alarms) {
+    let count = |number| text::count(number, "unsafe entry", "unsafe entries");
+    super::list::print(out, &alarms.entries);
+    let found =
+        out.paint(BAD, format_args!("{} ({})", count(alarms.r#unsafe), text::size(alarms.bytes)));
+    let shown = match alarms.entries.len() as u64 {
+        shown if shown < alarms.r#unsafe => format!(" Only the first {shown} are shown above."),
+        _ => String::new(),
+    };
+    out.line(format_args!("{found}: deleted while still needed.{shown}"));
+    if let Some((why, entry)) = alarms.first_needed.as_ref().zip(alarms.entries.first()) {
+        out.line(format_args!("Why {} is kept: {why}.", escaped(&entry.path)));
+    }
+    if alarms.awaiting_rebuild > 0 {
+        out.line(format_args!(
+            "For {}, the alarm waits: this may be a rebuild, which settles by itself.",
+            count(alarms.awaiting_rebuild)
+        ));
+    }
+    for advice in &alarms.advice {
+        if advice.r#unsafe < alarms.r#unsafe {
+            out.line(format_args!("\nFor {}:", count(advice.r#unsafe)));
+        }
+        if advice.selects > advice.r#unsafe {
+            let routine =
+                text::count(advice.selects - advice.r#unsafe, "routine entry", "routine entries");
+            out.line(format_args!("The same incidents have {routine} too."));
+        }
+        super::advice::print(out, advice);
+    }
+}
+
+fn print_audit(out: &mut Output, audit: &Audit) {
+    audit
+        .unreadable
+        .iter()
+        .for_each(|why| out.line(format_args!("gaps cannot be ruled out: {why}")));
+    if audit.gaps.is_empty() {
+        return;
+    }
+    let missing = text::count(audit.missing_segments, "segment", "segments");
+    out.line(out.paint(BAD, format_args!("the archive lacks {missing} since its oldest backup:")));
+    for Gap { archive, first, last, .. } in &audit.gaps {
+        let rest = if first == last { String::new() } else { format!(" to {last}") };
+        out.line(format_args!("  {}: {first}{rest}", escaped(archive)));
+    }
+    out.line(
+        "A restore stops at a gap. If neither a quarantine nor pg_wal has those segments, take a new backup.",
+    );
+}
+
+fn print_moved(out: &mut Output, moved: &MovedDir) {
+    let (was, now) = (escaped(&moved.was), escaped(&moved.now));
+    out.line(format_args!(
+        "{} {}, with {} under lease {}. The daemon would not find them.",
+        out.paint(BAD, format_args!("{was} was moved to {now}")),
+        output::ago(moved.time),
+        text::count(moved.files, "file", "files"),
+        escaped(&moved.leases.join(", "))
+    ));
+    match &moved.restore {
+        Some(restore) => {
+            out.line(format_args!("With the daemon stopped, move it back:\n  {restore}"))
+        }
+        None => {
+            out.line(format_args!("{was} cannot simply be put back: look at what has its place."))
+        }
+    }
+    out.line(format_args!("Or, if it was meant:\n  {}", moved.dismiss));
 }

@@ -1,12 +1,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use serde_json::json;
+
 use super::outcomes::{self, Verb};
 use super::output::Output;
-use super::select::Select;
+use super::select::{Select, relative};
+use crate::admin::Command;
 use crate::daemon::client::Target;
 use crate::error::Result;
-use crate::guard::commands::Command;
+use crate::text::count;
 
 /// Say that unsafe deletes were meant
 ///
@@ -19,12 +22,22 @@ use crate::guard::commands::Command;
 pub struct Args {
     /// The guarded directory, mounted or not
     dir: PathBuf,
+    /// In place of entries: this directory was moved here on purpose, so its files may go
+    #[arg(long, value_name = "PATH", conflicts_with = "Select")]
+    moved: Option<PathBuf>,
     #[command(flatten)]
     select: Select,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
+        if let Some(path) = &self.moved {
+            let target = Target::new(&self.dir)?;
+            let files: u64 = target.ask(Command::DismissMove(relative(&target, path)?.into()))?;
+            return out.show(&json!({ "files": files }), |out, _| {
+                out.line(format_args!("dismissed the move of {}", count(files, "file", "files")))
+            });
+        }
         self.select.require("dismiss")?;
         let target = Target::new(&self.dir)?;
         let (outcomes, ()) =

@@ -3,12 +3,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
 use crate::error::{Cannot, Result};
-use crate::text::inert;
+use crate::text::escaped;
 
 /// Write the man pages to DIR/man, and the shell completions to DIR/completions
 #[derive(clap::Args)]
@@ -17,21 +17,22 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
-        let written = write_man_pages(&self.dir.join("man"))
-            .and_then(|()| write_completions(&self.dir.join("completions")));
-        written.cannot(format_args!("write to {}", inert(&self.dir)))?;
+    /// `all` is the whole command line.
+    pub fn run(self, all: &Command) -> Result<ExitCode> {
+        let public = public_command(all);
+        let written = write_man_pages(&public, &self.dir.join("man"))
+            .and_then(|()| write_completions(&public, &self.dir.join("completions")));
+        written.cannot(format_args!("write to {}", escaped(&self.dir)))?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 /// The command line without its hidden commands, which completions would otherwise offer.
-fn public_command() -> Command {
-    let all = super::Cli::command();
+fn public_command(all: &Command) -> Command {
     let mut public = Command::new("walguard")
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())
-        .after_help(super::EXAMPLES)
+        .after_help(all.get_after_help().cloned().unwrap_or_default())
         .disable_help_subcommand(true)
         .subcommand_required(true)
         .args(all.get_arguments().cloned())
@@ -40,16 +41,16 @@ fn public_command() -> Command {
     public
 }
 
-fn write_completions(dir: &Path) -> io::Result<()> {
+fn write_completions(public: &Command, dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     [Shell::Bash, Shell::Zsh, Shell::Fish].into_iter().try_for_each(|shell| {
-        clap_complete::generate_to(shell, &mut public_command(), "walguard", dir).map(drop)
+        clap_complete::generate_to(shell, &mut public.clone(), "walguard", dir).map(drop)
     })
 }
 
-fn write_man_pages(dir: &Path) -> io::Result<()> {
+fn write_man_pages(public: &Command, dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir)?;
-    let mut waiting = vec![public_command()];
+    let mut waiting = vec![public.clone()];
     while let Some(command) = waiting.pop() {
         waiting.extend(command.get_subcommands().cloned());
         let examples = command.get_after_help().map(|text| examples_section(&text.to_string()));

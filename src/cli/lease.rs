@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
@@ -11,14 +12,14 @@ use signal_hook::iterator::Signals;
 
 use super::output::{self, Output};
 use super::select::relative;
+use crate::admin::{Command, LeaseView};
 use crate::daemon::client::Target;
-use crate::error::{Cannot, Error, Result};
-use crate::guard::commands::{Command, LeaseView};
+use crate::error::{Cannot, Error, Result, fail};
 use crate::lease::{Lease, Process};
 use crate::policy::Kind;
 use crate::policy::units::{age, parse_duration};
 use crate::sys::creds;
-use crate::text::{self, inert};
+use crate::text::{self, escaped, shell_word};
 
 /// Take, renew, release and list leases
 #[derive(clap::Subcommand)]
@@ -29,7 +30,7 @@ pub enum Args {
     )]
     Take {
         #[command(flatten)]
-        terms: Terms,
+        terms: LeaseArgs,
         /// How long it lasts, unless it is renewed or released
         #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
         ttl: Duration,
@@ -40,7 +41,7 @@ pub enum Args {
     )]
     Run {
         #[command(flatten)]
-        terms: Terms,
+        terms: LeaseArgs,
         /// The command to run
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
@@ -73,13 +74,13 @@ pub enum Args {
 }
 
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct LeaseArgs {
     /// The guarded directory
     dir: PathBuf,
-    /// The files to cover, relative to DIR; a directory's name covers what is in it
+    /// The files to cover, relative to DIR; a directory that matches is covered with all that is in it
     glob: PathBuf,
     /// What they are needed for
-    #[arg(long)]
+    #[arg(long, value_parser = kind_parser())]
     kind: Kind,
     /// Who needs them [default: your user name]
     #[arg(long, value_name = "NAME")]
@@ -124,12 +125,17 @@ impl Args {
     }
 }
 
-impl Terms {
+impl LeaseArgs {
     fn open(self) -> Result<(Target, Lease)> {
         let target = Target::new(&self.dir)?;
         let (glob, holder) = (relative(&target, &self.glob)?, self.holder.unwrap_or_default());
         Ok((target, Lease { glob, kind: self.kind, holder, quiet: self.quiet, ..Lease::default() }))
     }
+}
+
+fn kind_parser() -> impl TypedValueParser<Value = Kind> {
+    PossibleValuesParser::new(["recovery", "archive"])
+        .map(|name| if name == "archive" { Kind::Archive } else { Kind::Recovery })
 }
 
 pub fn parse_ttl(text: &str) -> std::result::Result<Duration, String> {
@@ -138,16 +144,29 @@ pub fn parse_ttl(text: &str) -> std::result::Result<Duration, String> {
         .ok_or_else(|| "it must be longer than zero".into())
 }
 
-pub fn take(target: &Target, mut lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
+pub fn take_quietly(target: &Target, mut lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
     lease.id = format!("{:016x}", fastrand::u64(..));
     if lease.holder.is_empty() {
         lease.holder = output::user(creds::me().uid);
     }
-    let granted = target.ask(Command::TakeLease { lease, ttl })?;
+    target.ask(Command::TakeLease { lease, ttl })
+}
+
+pub fn take(target: &Target, lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
+    let is_limited = lease.only;
+    let granted = take_quietly(target, lease, ttl)?;
+    if is_limited && !granted.only {
+        target.ask::<LeaseView>(Command::ReleaseLease(granted.id))?;
+        fail!(
+            "this guard is too old to allow one process alone; run `walguard upgrade {}` first",
+            shell_word(&target.dir)
+        );
+    }
+    granted.warnings.iter().for_each(output::complain);
     if target.mount.is_none() {
         output::complain(format_args!(
             "{} is not mounted, so this has no effect on deletes until it is",
-            inert(&target.dir)
+            escaped(&target.dir)
         ));
     }
     Ok(granted)
@@ -193,7 +212,7 @@ pub fn hold_for(target: &Target, mut lease: Lease, command: &[OsString]) -> Resu
     // The mount may have come or gone meanwhile. If this fails, the lease ends with this process.
     let _ = Target::new(&target.dir)
         .and_then(|target| target.ask::<LeaseView>(Command::ReleaseLease(id)));
-    let status = ran.cannot(format_args!("run {}", inert(program)))?;
+    let status = ran.cannot(format_args!("run {}", escaped(program)))?;
     Ok(ExitCode::from(
         status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
     ))
@@ -206,16 +225,21 @@ pub fn print(out: &mut Output, leases: &[LeaseView]) {
             (None, pid) => format!("with pid {}", pid.unwrap_or(&0)),
         };
         let (kind, covers) = match &lease.allow {
-            Some(reason) => ("allow".to_owned(), format!("(rules rest: {})", inert(reason))),
+            Some(reason) => {
+                let whom =
+                    lease.pids.last().filter(|_| lease.only).map(|it| format!(" for pid {it}"));
+                let rest = format!("(rules rest{}: {})", whom.unwrap_or_default(), escaped(reason));
+                ("allow".to_owned(), rest)
+            }
             None => (
                 format!("{}{}", lease.kind, if lease.quiet { ", quiet" } else { "" }),
-                inert(&lease.glob).to_string(),
+                escaped(&lease.glob).to_string(),
             ),
         };
         [
             lease.id.clone(),
             kind,
-            inert(&lease.holder).to_string(),
+            format!("{}{}", escaped(&lease.holder), output::on(&lease.host)),
             output::ago(lease.taken),
             ends,
             covers,

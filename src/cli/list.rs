@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 
 use super::output::{self, BAD, Output, STRONG};
 use super::select::Select;
+use crate::admin::{Command, EntryView};
 use crate::daemon::client::Target;
 use crate::error::Result;
-use crate::guard::commands::{Command, EntryView};
 use crate::policy::Verdict;
-use crate::text::{self, inert};
+use crate::text::{self, escaped};
 
 /// Show what is in quarantine, by incident
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ pub fn print(out: &mut Output, entries: &[EntryView]) {
             out.paint(style, &first.incident),
             output::ago(first.time)
         ));
-        out.line(format_args!("by {}", output::who(&first.who)));
+        out.line(format_args!("by {}{}", output::who(&first.who), output::on(&first.host)));
         out.table(
             2,
             Some(["ID", "VERDICT", "CALL", "SIZE", "LEASES", "PATH"]),
@@ -70,16 +70,20 @@ fn row(entry: &EntryView) -> [String; 6] {
     let leases = if entry.leases.is_empty() {
         "-".to_owned()
     } else {
-        inert(&entry.leases.join(",")).to_string()
+        escaped(&entry.leases.join(",")).to_string()
     };
     let (size, slash) =
         if entry.is_dir() { ("-".to_owned(), "/") } else { (text::size(entry.size), "") };
     [
         entry.id.clone(),
-        entry.verdict.to_string(),
+        match entry {
+            EntryView { held: true, .. } => "held".into(),
+            EntryView { settled: true, .. } => "settled".into(),
+            _ => entry.verdict.to_string(),
+        },
         entry.op.to_string(),
         size,
         leases,
-        format!("{}{slash}", inert(entry.exact_path())),
+        format!("{}{slash}", escaped(entry.exact_path())),
     ]
 }

@@ -1,30 +1,38 @@
 //! Arguments in, tables or JSON out. Each command has a file, with its arguments and its `run`.
 
+mod advice;
 mod allow;
 mod check;
+mod cluster;
 mod dismiss;
 mod doctor;
+mod drill;
 mod export;
 mod generate;
+mod host;
+mod interrupt;
 mod lease;
 mod list;
 mod log;
+mod metrics;
 mod mount;
 mod outcomes;
 mod output;
 mod policy;
+mod protect;
 mod purge;
 mod reload;
 mod restore;
 mod select;
 mod status;
+mod undo;
 mod unmount;
 mod upgrade;
 mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon;
 use crate::error::{Error, Result};
@@ -32,9 +40,10 @@ use output::Output;
 
 const EXAMPLES: &str = "\
 Examples:
-  walguard mount /srv/wal                guard a directory in place
+  walguard protect postgresql@15-main    put a daemon under a guard
+  walguard mount /srv/wal                guard a directory by hand
   walguard list /srv/wal --since 2h      what was deleted, and by whom
-  walguard restore /srv/wal --unsafe     put back what was still needed
+  walguard check /srv/wal                what was still needed, and how to get it back
 
 Exit status: 0 done, 1 failed or found something, 2 wrong usage or a bad policy.";
 
@@ -51,16 +60,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Protect(protect::set_up::Args),
+    Unprotect(protect::take_down::Args),
+    Drill(drill::Args),
     Mount(mount::Args),
     Unmount(unmount::Args),
     Reload(reload::Args),
     Upgrade(upgrade::Args),
     Status(status::Args),
     Doctor(doctor::Args),
+    Metrics(metrics::Args),
     Log(log::Args),
     Why(why::Args),
     List(list::Args),
     Restore(restore::Args),
+    Undo(undo::Args),
     Dismiss(dismiss::Args),
     Purge(purge::Args),
     Allow(allow::Args),
@@ -69,6 +83,8 @@ enum Command {
     Lease(lease::Args),
     #[command(subcommand)]
     Policy(policy::Args),
+    #[command(subcommand)]
+    Cluster(cluster::Args),
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(hide = true)]
@@ -95,6 +111,10 @@ pub fn main() -> ExitCode {
 impl Command {
     fn run(self, out: &mut Output) -> Result<ExitCode> {
         match self {
+            Self::Protect(args) => args.run(out),
+            Self::Unprotect(args) => args.run(out),
+            Self::Drill(args) => args.run(out),
+            Self::Metrics(args) => args.run(out),
             Self::Mount(args) => args.run(out),
             Self::Unmount(args) => args.run(out),
             Self::Reload(args) => args.run(out),
@@ -105,19 +125,16 @@ impl Command {
             Self::Why(args) => args.run(out),
             Self::List(args) => args.run(out),
             Self::Restore(args) => args.run(out),
+            Self::Undo(args) => args.run(out),
             Self::Dismiss(args) => args.run(out),
             Self::Purge(args) => args.run(out),
             Self::Allow(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Lease(args) => args.run(out),
             Self::Policy(args) => args.run(out),
-            Self::Generate(args) => args.run(),
+            Self::Cluster(args) => args.run(out),
+            Self::Generate(args) => args.run(&Cli::command()),
             Self::Worker => daemon::worker::run().map(|()| ExitCode::SUCCESS),
         }
     }
-}
-
-/// Exit status 0 or 1.
-fn status_for(success: bool) -> ExitCode {
-    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

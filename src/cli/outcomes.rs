@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 
 use super::output::{self, Output};
 use super::select::Select;
+use crate::admin::{Command, Outcome};
 use crate::daemon::client::{Progress, Target};
 use crate::error::{Result, fail};
-use crate::guard::commands::{Command, Outcome};
-use crate::text::{self, inert, shell_word};
+use crate::text::{self, escaped, shell_word};
 
 /// Past this many lines of one kind, the rest are only counted.
-const LINES_SHOWN: usize = 50;
+pub const LINES_SHOWN: usize = 50;
 const BAR_AFTER: Duration = Duration::from_millis(300);
 
 /// A progress bar on standard error, if that is a terminal and the work turns out to be long.
@@ -83,7 +83,7 @@ pub fn report(
     outcomes: &[Outcome],
 ) -> Result<ExitCode> {
     let did = if verb.dry_run { format!("would {}", verb.plain) } else { verb.past.to_owned() };
-    let path = |outcome: &Outcome| inert(outcome.entry.exact_path()).to_string();
+    let path = |outcome: &Outcome| escaped(outcome.entry.exact_path()).to_string();
     out.show(&outcomes, |out, _| {
         let done: Vec<_> = outcomes
             .iter()
@@ -97,6 +97,10 @@ pub fn report(
         out.line(format_args!("{did} {} ({size})", output::entries(done.len() as u64)));
     })?;
     out.flush();
+    let noted = outcomes.iter().filter(|it| it.error.is_none() && it.skipped.is_none());
+    for (outcome, note) in noted.filter_map(|it| Some((it, it.note.as_ref()?))).take(LINES_SHOWN) {
+        output::complain(format_args!("{}: {note}", path(outcome)));
+    }
     let skipped = outcomes.iter().filter_map(|outcome| Some((outcome, outcome.skipped.as_ref()?)));
     skipped
         .take(LINES_SHOWN)
@@ -116,5 +120,5 @@ pub fn report(
             shell_word(&target.dir)
         );
     }
-    Ok(super::status_for(failed.is_empty()))
+    Ok(output::status_for(failed.is_empty()))
 }

@@ -16,7 +16,7 @@ use crate::error::{Cannot, Result};
 use crate::policy::units::age;
 use crate::quarantine::Who;
 use crate::sys;
-use crate::text::{self, inert};
+use crate::text::{self, escaped};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -71,7 +71,7 @@ impl Output {
         if self.has_colour { format!("{style}{text}{style:#}") } else { text.to_string() }
     }
 
-    /// Aligned columns of inert text. With no `header`, the rows stand alone.
+    /// Aligned columns of escaped text. With no `header`, the rows stand alone.
     pub fn table<const N: usize>(
         &mut self,
         indent: u16,
@@ -134,7 +134,7 @@ pub fn entries(count: u64) -> String {
 }
 
 pub fn user(uid: u32) -> String {
-    sys::user_name(uid).map_or_else(|| format!("uid {uid}"), |name| inert(&name).to_string())
+    sys::user_name(uid).map_or_else(|| format!("uid {uid}"), |name| escaped(&name).to_string())
 }
 
 /// The command line, and then whatever else is known of a deleter.
@@ -143,16 +143,26 @@ pub fn who(who: &Who) -> String {
         .parent
         .as_ref()
         .zip(who.parent_pid)
-        .map(|(name, pid)| format!("parent {} {pid}", inert(name)));
+        .map(|(name, pid)| format!("parent {} {pid}", escaped(name)));
     let details = [
         Some(format!("pid {}", who.pid)),
         who.uid.map(|uid| format!("user {}", user(uid))),
         parent,
-        who.unit.as_ref().map(|unit| format!("unit {}", inert(unit))),
+        who.unit.as_ref().map(|unit| format!("unit {}", escaped(unit))),
     ];
     format!(
         "`{}` ({})",
-        inert(&who.command),
+        escaped(&who.command),
         details.into_iter().flatten().collect::<Vec<_>>().join(", ")
     )
+}
+
+/// To follow something that happened on one of a cluster's hosts.
+pub fn on(host: &Option<String>) -> String {
+    host.as_ref().map(|host| format!(" on {}", escaped(host))).unwrap_or_default()
+}
+
+/// Exit status 0 or 1.
+pub fn status_for(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

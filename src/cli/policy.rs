@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::Output;
+use crate::cluster::Credentials;
 use crate::daemon::read_policy;
 use crate::error::{Error, Result};
-use crate::lease::readers;
-use crate::policy::{PROFILES, Policy, profile_text};
-use crate::text::{count, inert};
+use crate::policy::{AUTO, Policy, StartSettings};
+use crate::readers;
+use crate::text::{count, escaped};
 
 /// Check a policy file, or print a built-in profile
 #[derive(clap::Subcommand)]
@@ -31,17 +32,22 @@ impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
         match self {
             Self::Check { file } => {
-                let policy = read_policy(Some(&file), None)?.parse(&readers::specs())?;
+                let policy = read_policy(Some(&file), None)?.parse(&readers::catalog())?;
+                let credentials = policy.cluster.as_ref().map(Credentials::read).transpose();
+                credentials
+                    .and_then(|_| readers::check_settings(&policy))
+                    .map_err(|why| Error::Invalid(format!("{}: {why}", escaped(&file))))?;
                 out.show(&summary(&policy), |out, _| describe(out, &policy))
             }
             Self::Show { profile: Some(name) } => {
-                let text = profile_text(&name).map_err(Error::Invalid)?;
+                let text = readers::catalog().profile_text(&name).map_err(Error::Invalid)?;
                 out.show(&json!({ "profile": name, "text": text }), |out, _| {
                     out.line(text.trim_end())
                 })
             }
             Self::Show { profile: None } => {
-                let names: Vec<&str> = PROFILES.iter().map(|(name, _)| *name).collect();
+                let names: Vec<&str> =
+                    readers::catalog().profiles.iter().map(|profile| profile.name).collect();
                 out.show(&names, |out, names| out.line(names.join("\n")))
             }
         }
@@ -72,6 +78,23 @@ fn summary(policy: &Policy) -> serde_json::Value {
             "ignore": texts(&retention.ignore),
             "dir": retention.dir,
         },
+        "restore": {
+            "never": texts(&policy.restore.never),
+            "disregard": texts(&policy.restore.disregard),
+        },
+        "start": {
+            "when": texts(&policy.start.when),
+            "by": policy.start.by,
+            "except_by": policy.start.except_by,
+            "heal": policy.start.heal,
+            "move_back": texts(&policy.start.move_back),
+            "otherwise": policy.start.otherwise,
+        },
+        "cluster": policy.cluster.as_ref().map(|cluster| json!({
+            "etcd": cluster.etcd,
+            "host": cluster.host,
+            "lost_after_seconds": cluster.lost_after.as_secs_f64(),
+        })),
         "rules": rules,
     })
 }
@@ -91,10 +114,19 @@ fn describe(out: &mut Output, policy: &Policy) {
         retention.max_size,
         retention.min_free
     ));
+    let StartSettings { when, heal, otherwise, .. } = &policy.start;
+    if policy.profile == AUTO {
+        out.line("a mount picks the profile by the files, and adds its rules");
+    } else if !when.is_empty() {
+        out.line(format_args!("at the daemon's start: heal {heal}, otherwise {otherwise}"));
+    }
+    if let Some(cluster) = &policy.cluster {
+        out.line(format_args!("in a cluster, with etcd at {}", cluster.etcd.join(", ")));
+    }
     let rows = policy.rules.iter().map(|rule| {
         let conditions = Some(rule.condition_texts().join(" and ")).filter(|text| !text.is_empty());
         [
-            inert(&rule.name).to_string(),
+            escaped(&rule.name).to_string(),
             rule.kind.to_string(),
             conditions.unwrap_or_else(|| "always".into()),
         ]

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use super::outcomes::{self, Verb};
 use super::output::Output;
 use super::select::Select;
+use crate::admin::{Command, Purge, Purged};
 use crate::daemon::client::Target;
 use crate::error::{Result, fail};
-use crate::guard::commands::{Command, Purged};
 use crate::policy::units::parse_size;
 use crate::text::size;
 
@@ -21,9 +21,12 @@ pub struct Args {
     /// Stop once this much has been freed
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     free: Option<u64>,
-    /// Also delete entries that are unsafe or that a lease covers
+    /// Also delete entries that are unsafe, leased, or held by a restore
     #[arg(long)]
     force: bool,
+    /// In a cluster that has lost etcd, go by the leases in the quarantine
+    #[arg(long, conflicts_with = "force")]
+    without_etcd: bool,
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
@@ -33,13 +36,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let Self { dir, free, force, dry_run, select } = self;
+        let Self { dir, free, force, without_etcd, dry_run, select } = self;
         if free.is_none() {
             select.require("purge")?;
         }
         let target = Target::new(&dir)?;
-        let command =
-            Command::Purge { selection: select.selection(&target)?, free, force, dry_run };
+        let selection = select.selection(&target)?;
+        let command = Command::Purge(Purge { selection, free, force, without_etcd, dry_run });
         let (outcomes, Purged { freed }) = outcomes::run(&target, command)?;
         let status = outcomes::report(
             out,

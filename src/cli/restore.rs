@@ -1,18 +1,21 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::advice;
 use super::outcomes::{self, Verb};
-use super::output::Output;
+use super::output::{self, Output};
 use super::select::Select;
+use crate::admin::{Command, Restore, Restored};
 use crate::daemon::client::Target;
-use crate::error::Result;
-use crate::guard::commands::Command;
+use crate::error::{Result, fail};
+use crate::text::{self, shell_word};
 
 /// Put entries back where they were
 ///
-/// Each comes back as the same inode, with its owner, mode, times and parent directories. Nothing
-/// is ever overwritten. Of several versions of one path, the first from the latest incident is
-/// chosen, unsafe ones before routine.
+/// Each comes back with its owner, mode, times and parent directories. Of several versions of one
+/// path, the first from the latest incident is chosen, unsafe ones before routine. A restore that
+/// is known to do harm is refused. If the daemon has moved on since the delete, what it has
+/// written is kept first, and `walguard undo` brings that back.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   walguard restore /srv/wal --unsafe --replace
@@ -21,12 +24,15 @@ use crate::guard::commands::Command;
 pub struct Args {
     /// The guarded directory, mounted or not
     dir: PathBuf,
-    /// Copy the entries into this directory instead, and leave them in quarantine
-    #[arg(long, value_name = "DIR", conflicts_with = "replace")]
+    /// Copy every selected version into this directory instead, and leave it in quarantine
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["replace", "force"])]
     to: Option<PathBuf>,
     /// Move a file that is in the way into quarantine; stop the daemon first
     #[arg(long)]
     replace: bool,
+    /// Go on even if it is known to do harm, or what is at risk cannot be kept
+    #[arg(long)]
+    force: bool,
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
@@ -36,21 +42,64 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let Self { dir, to, replace, dry_run, select } = self;
+        let Self { dir, to, replace, force, dry_run, select } = self;
         select.require("restore")?;
         let target = Target::new(&dir)?;
         let selection = select.selection(&target)?;
-        let (verb, outcomes) = match to {
-            Some(to) => (
-                Verb { plain: "copy", past: "copied", dry_run },
-                super::export::run(&target, selection, &to, dry_run)?,
-            ),
-            None => {
-                let (outcomes, ()) =
-                    outcomes::run(&target, Command::Restore { selection, replace, dry_run })?;
-                (Verb { plain: "restore", past: "restored", dry_run }, outcomes)
-            }
-        };
-        outcomes::report(out, &target, &select, &verb, &outcomes)
+        if let Some(to) = to {
+            let outcomes = super::export::run(&target, selection, &to, dry_run)?;
+            let verb = Verb { plain: "copy", past: "copied", dry_run };
+            return outcomes::report(out, &target, &select, &verb, &outcomes);
+        }
+        let request = Restore { selection, replace, dry_run, force, wants_result: true };
+        let (outcomes, result): (_, Option<Restored>) =
+            outcomes::run(&target, Command::Restore(request))?;
+        if result.is_none() {
+            output::complain(format_args!(
+                "this guard is too old to judge a restore or to undo one; run `walguard upgrade {}`",
+                shell_word(&target.dir)
+            ));
+        }
+        let result = result.unwrap_or_default();
+        if result.refused {
+            out.show(&outcomes, |_, _| {})?;
+            return refuse(&result, "add --to DIR to copy the entries elsewhere instead");
+        }
+        let verb = Verb { plain: "restore", past: "restored", dry_run };
+        let code = outcomes::report(out, &target, &select, &verb, &outcomes);
+        if result.siblings > 0 {
+            output::complain(format_args!(
+                "{} of the same incidents left, which the daemon may need too; select by --incident for those",
+                text::count(result.siblings, "routine entry", "routine entries")
+            ));
+        }
+        print_way_back(out, &target, &result, dry_run);
+        code
+    }
+}
+
+pub fn refuse(result: &Restored, way_out: &str) -> Result<ExitCode> {
+    result.plan.reasons.iter().for_each(output::complain);
+    fail!(
+        "this would be harmful, so nothing was changed; {way_out}, or --force to do it all the same"
+    )
+}
+
+/// The warnings, and how to reverse what was done.
+pub fn print_way_back(out: &mut Output, target: &Target, result: &Restored, dry_run: bool) {
+    let Restored { plan, id, .. } = result;
+    plan.reasons.iter().for_each(|why| output::complain(format_args!("{}: {why}", plan.safety)));
+    match id {
+        _ if out.is_json => {}
+        Some(id) => out.line(format_args!(
+            "That was {}{}. To reverse it: walguard undo {} --id {id}",
+            plan.safety,
+            advice::holds(plan),
+            shell_word(&target.dir)
+        )),
+        None if dry_run && plan.restores + plan.displaces > 0 => {
+            out.line(format_args!("That would be {}{}.", plan.safety, advice::holds(plan)));
+        }
+        None => {}
     }
 }

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use crate::admin::{Glob, Selection};
 use crate::daemon::client::Target;
 use crate::error::{Error, Result};
-use crate::guard::commands::{Glob, Selection};
 use crate::policy::units::parse_duration;
-use crate::text::{inert, shell_word};
+use crate::quarantine::Incident;
+use crate::text::{escaped, shell_word};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selecting entries (an entry must meet every kind that is given)")]
@@ -25,7 +26,7 @@ pub struct Select {
     /// The entries of this incident; may be repeated
     #[arg(long = "incident", value_name = "ID")]
     incidents: Vec<String>,
-    /// Deleted within a duration (2h), or since a date or time (2026-03-01, "2026-03-01 10:15")
+    /// Deleted within a duration (2h), or since a time (today, yesterday, "2026-03-01 10:15 UTC")
     #[arg(long, value_name = "TIME", value_parser = parse_since)]
     since: Option<Timestamp>,
     /// Deleted by this process; may be repeated
@@ -84,7 +85,7 @@ pub fn relative(target: &Target, glob: &Path) -> Result<OsString> {
     if glob.as_os_str().is_empty()
         || inside.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir))
     {
-        let (glob, dir) = (shell_word(glob), inert(&target.dir));
+        let (glob, dir) = (shell_word(glob), escaped(&target.dir));
         return Err(Error::Invalid(format!(
             "{glob} is not a path inside {dir}; write it relative to that directory"
         )));
@@ -97,11 +98,42 @@ pub fn relative(target: &Target, glob: &Path) -> Result<OsString> {
     })
 }
 
-/// A time with no offset is in the local time zone.
+/// A time with no zone is in the local one.
 pub fn parse_since(text: &str) -> std::result::Result<Timestamp, String> {
+    let (text, now, zone) = (text.trim(), Timestamp::now(), TimeZone::system());
+    let back = || now.checked_sub(parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
+    let day = match &*text.to_ascii_lowercase() {
+        "today" => Some(zone.to_datetime(now).date()),
+        "yesterday" => zone.to_datetime(now).date().yesterday().ok(),
+        _ => None,
+    };
+    let midnight = || zone.to_timestamp(day?.at(0, 0, 0, 0)).ok();
+    let time = back().or_else(midnight).or_else(|| Incident::time_in(text));
+    time.or_else(|| text.parse().ok()).or_else(|| parse_date_and_time(text)).ok_or_else(|| {
+        "write a duration such as 2h, today, yesterday, or a time such as 2026-03-01, \
+         \"2026-03-01 10:15\" or \"2026-03-01 10:15:00 UTC\"; a zone is UTC, an offset such as \
+         +01:00, or the local one"
+            .into()
+    })
+}
+
+/// A date, perhaps with a time, and perhaps with a zone after that, as daemons write in their logs.
+fn parse_date_and_time(text: &str) -> Option<Timestamp> {
+    let mut words = text.split_whitespace();
+    let (date, time, zone) = (words.next()?, words.next(), words.next());
+    let pad = |time: &str| {
+        if time.find(':') == Some(1) { format!("T0{time}") } else { format!("T{time}") }
+    };
+    let text = format!("{date}{}", time.map(pad).unwrap_or_default());
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let back =
-        || Timestamp::now().checked_sub(parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
-    let time = back().or_else(|| text.parse().ok()).or_else(local);
-    time.ok_or_else(|| "write a duration such as 2h, or a time such as 2026-03-01, \"2026-03-01 10:15\" or 2026-03-01T10:15:00Z".into())
+    match zone.filter(|_| words.next().is_none()) {
+        None if zone.is_some() => None,
+        None => text.parse().ok().or_else(local),
+        Some("UTC" | "GMT" | "utc" | "Z") => format!("{text}Z").parse().ok(),
+        Some(offset) if offset.starts_with(['+', '-']) => format!("{text}{offset}").parse().ok(),
+        // An abbreviation has several meanings, so only this machine's is understood.
+        Some(name) => {
+            local().filter(|&it| TimeZone::system().to_offset_info(it).abbreviation() == name)
+        }
+    }
 }

@@ -3,50 +3,63 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::output::{self, BAD, GOOD, Output};
-use crate::daemon::client::Target;
+use super::{cluster, host};
+use crate::daemon::client::{Target, disk_is_stuck};
 use crate::daemon::{Request, Status};
 use crate::error::Result;
 use crate::policy::Verdict;
-use crate::text::{self, inert, shell_word, size};
+use crate::text::{self, escaped, shell_word, size};
 
 /// Show how a guard is doing
 ///
-/// Exits 1 if nothing is mounted there.
+/// With no DIR, it shows every guard on this host. Exits 1 if one is not mounted.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  walguard status /srv/wal\n  walguard status /srv/wal --json | jq .quarantine.unsafe"
+    after_help = "Examples:\n  walguard status\n  walguard status /srv/wal --json | jq .quarantine.unsafe"
 )]
 pub struct Args {
     /// The guarded directory
-    dir: PathBuf,
+    dir: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let target = Target::new(&self.dir)?;
-        let status: Status = target.ask(Request::Status)?;
-        out.show(&status, |out, status| {
-            let condition = if status.mounted {
-                out.paint(GOOD, "guarded")
-            } else {
-                out.paint(BAD, "not mounted")
-            };
-            out.line(format_args!("{}: {condition}", inert(&target.dir)));
-            let rows = stored_rows(status)
-                .into_iter()
-                .chain(mount_rows(status).into_iter().filter(|_| status.mounted));
-            out.table(2, None, rows.filter_map(|(label, value)| Some([label.to_owned(), value?])));
-            if status.state.quarantine.totals.r#unsafe > 0 {
-                out.line(out.paint(
-                    BAD,
-                    format_args!(
-                        "files that were still needed have been deleted: run `walguard check {}`",
-                        shell_word(&target.dir)
-                    ),
-                ));
-            }
-        })?;
-        Ok(super::status_for(status.mounted))
+        host::report(out, self.dir, |target| target.ask::<Status>(Request::Status))
+    }
+}
+
+impl host::Report for Status {
+    fn is_ok(&self) -> bool {
+        self.mounted
+    }
+
+    fn print(&self, out: &mut Output, target: &Target) {
+        let condition =
+            if self.mounted { out.paint(GOOD, "guarded") } else { out.paint(BAD, "not mounted") };
+        out.line(format_args!("{}: {condition}", escaped(&target.dir)));
+        let rows = stored_rows(self)
+            .into_iter()
+            .chain(mount_rows(self).into_iter().filter(|_| self.mounted));
+        let etcd = self
+            .state
+            .cluster
+            .as_ref()
+            .filter(|_| self.mounted)
+            .map(|it| cluster::describe_etcd(out, it));
+        let rows = rows.chain([("cluster", etcd)]);
+        out.table(2, None, rows.filter_map(|(label, value)| Some([label.to_owned(), value?])));
+        if let Some(state) = &self.state.cluster {
+            cluster::print_hosts(out, state);
+            cluster::print_troubles(out, state, self.mounted);
+        }
+        if self.waiting_for_disk > 0 {
+            out.line(out.paint(BAD, disk_is_stuck(self.waiting_for_disk, &target.dir)));
+        }
+        if self.state.quarantine.totals.r#unsafe > 0 || self.state.moved_aside > 0 {
+            let check = format!("run `walguard check {}`", shell_word(&target.dir));
+            let found = "files that were still needed have been deleted or moved";
+            out.line(out.paint(BAD, format_args!("{found}: {check}")));
+        }
     }
 }
 
@@ -57,7 +70,7 @@ fn stored_rows(status: &Status) -> [(&'static str, Option<String>); 6] {
     let file = status
         .policy_file
         .as_ref()
-        .map(|file| format!(", from {}", inert(file)))
+        .map(|file| format!(", from {}", escaped(file)))
         .unwrap_or_default();
     let so_far = if quarantine.indexing { " (still counting)" } else { "" };
     let leases = match state.leases.taken {
@@ -69,9 +82,10 @@ fn stored_rows(status: &Status) -> [(&'static str, Option<String>); 6] {
         (
             "quarantine",
             Some(format!(
-                "{}, {}; {} unsafe{so_far}",
+                "{}, {} ({} on disk); {} unsafe{so_far}",
                 output::entries(totals.entries),
                 size(totals.bytes),
+                size(totals.allocated),
                 totals.r#unsafe
             )),
         ),
@@ -92,11 +106,11 @@ fn stored_rows(status: &Status) -> [(&'static str, Option<String>); 6] {
             )),
         ),
         ("leases", Some(leases)),
-        ("rules rest", state.allow.as_ref().map(|reason| inert(reason).to_string())),
+        ("rules rest", state.allow.as_ref().map(|reason| escaped(reason).to_string())),
     ]
 }
 
-fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 8] {
+fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 9] {
     let unless = |note: &Option<String>| {
         Some(note.as_ref().map_or("yes".to_owned(), |why| format!("no: {why}")))
     };
@@ -118,6 +132,7 @@ fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 8] {
     [
         ("verdicts", Some(verdicts.join(", "))),
         ("requests", Some(requests.join(", "))),
+        ("threads", (status.threads.limit > 0).then(|| status.threads.to_string())),
         ("passthrough", unless(&status.passthrough_note)),
         ("survives a crash", unless(&status.resumable_note)),
         (
@@ -127,14 +142,14 @@ fn mount_rows(status: &Status) -> [(&'static str, Option<String>); 8] {
             }),
         ),
         ("metrics", status.metrics.map(|address| format!("http://{address}/metrics"))),
-        ("backing", status.backing.as_ref().map(|dir| inert(dir).to_string())),
+        ("backing", status.backing.as_ref().map(|dir| escaped(dir).to_string())),
         (
             "log",
             Some(
                 status
                     .log
                     .as_ref()
-                    .map_or("standard error".to_owned(), |file| inert(file).to_string()),
+                    .map_or("standard error".to_owned(), |file| escaped(file).to_string()),
             ),
         ),
     ]

@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::output::{self, Output};
 use crate::daemon::client::Target;
-use crate::daemon::processes_inside;
+use crate::daemon::{namespaces, processes_inside};
 use crate::error::{Cannot, Result, fail};
 use crate::lease::Process;
 use crate::sys::{Errno, ErrorExt};
-use crate::text::{inert, readable};
+use crate::text::{escaped, readable};
 
 /// The kernel finishes closing a dead process's files a moment after it has gone.
 const BUSY_PATIENCE: Duration = Duration::from_millis(300);
@@ -32,7 +32,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
         let target = Target::new(&self.dir)?;
-        let dir = inert(&target.dir);
+        let dir = escaped(&target.dir);
         if self.if_dead && !target.mount.as_ref().is_some_and(|mount| mount.is_dead()) {
             let left = json!({ "dir": readable(&target.dir), "mounted": target.mount.is_some() });
             return out.show(&left, |_, _| {});
@@ -59,12 +59,13 @@ impl Args {
         }
         detached.cannot(format_args!("unmount {dir}"))?;
         // So that the next command finds the quarantine unlocked and its history saved.
-        if !wait_until(EXIT_PATIENCE, || {
-            !supervisor.is_some_and(|supervisor| supervisor.is_alive())
-        }) {
-            output::complain(
-                "the guard is still running, for a copy of the mount in another namespace or a bind mount",
-            );
+        let has_ended = || !supervisor.is_some_and(|supervisor| supervisor.is_alive());
+        if !wait_until(BUSY_PATIENCE, has_ended) {
+            match namespaces::why_lingering(mount.device_number) {
+                Some(why) => output::complain(format_args!("the guard is still running, {why}")),
+                None if wait_until(EXIT_PATIENCE, has_ended) => {}
+                None => output::complain("the guard is still running; its log may say why"),
+            }
         }
         out.show(&json!({ "dir": readable(&target.dir), "mounted": false }), |out, _| {
             out.line(format_args!("unmounted {dir}"))

@@ -5,11 +5,11 @@ use super::output::Output;
 use crate::daemon::client::Target;
 use crate::daemon::{Request, Upgraded};
 use crate::error::{Cannot, Result};
-use crate::text::inert;
+use crate::text::escaped;
 
 /// Hand a live mount to the installed binary
 ///
-/// The daemon keeps running, and its calls wait for a few milliseconds. If the new binary fails
+/// Both of the guard's processes are replaced. The daemon keeps running, and its calls wait for a few milliseconds. If the new binary fails
 /// its check or fails to start, the running one goes on.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  walguard upgrade /srv/wal")]
@@ -27,10 +27,13 @@ impl Args {
         out.show(&Target::new(&self.dir)?.ask(Request::Upgrade(binary))?, |out, new: &Upgraded| {
             out.line(format_args!(
                 "now served by {} {}, worker {}",
-                inert(&new.binary),
-                inert(&new.version),
+                escaped(&new.binary),
+                escaped(&new.version),
                 new.worker_pid
             ));
+            if !new.supervisor {
+                out.line("the supervisor stays at its version until it is next started");
+            }
         })
     }
 }

@@ -2,17 +2,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::output::{self, BAD, GOOD, Output};
+use crate::admin::{Command, Explanation};
 use crate::daemon::client::Target;
 use crate::daemon::mountpoint::Guarded;
 use crate::error::{Cannot, Result, fail};
-use crate::guard::commands::{Command, Explanation};
-use crate::policy::{Mode, Verdict};
+use crate::policy::{ConditionReport, Mode, Verdict};
 use crate::sys::mounts;
-use crate::text::{inert, shell_word};
+use crate::text::{self, escaped};
 
 /// Say what deleting a path would do, or who deleted it
 ///
-/// Shows each rule that covers the path, with the evidence for each of its conditions. Exits 1 if
+/// Shows each rule that covers the path, and why it holds the path or does not. Exits 1 if
 /// the path does not exist and nothing is known of it.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  walguard why /srv/wal/000042.log")]
@@ -26,8 +26,19 @@ impl Args {
         let (target, path) = locate(&self.path)?;
         let why: Explanation = target.ask(Command::Why(path.clone()))?;
         out.show(&why, |out, why| {
-            let shown = inert(&path);
+            let shown = escaped(&path);
             match (why.verdict, &why.last_delete) {
+                (Some(_), _) if why.leased_below > Some(0) => {
+                    let count = text::count(
+                        why.leased_below.unwrap_or_default(),
+                        "leased file",
+                        "leased files",
+                    );
+                    out.line(format_args!(
+                        "deleting {shown} would be {}: it has at least {count} in it",
+                        out.paint(BAD, "unsafe")
+                    ));
+                }
                 (Some(verdict), _) => explain(out, &path, verdict, why),
                 (None, Some(record)) => {
                     let who = record.who.as_ref().map_or("someone".to_owned(), output::who);
@@ -40,18 +51,16 @@ impl Args {
                     .line(format_args!("{shown} does not exist, and no delete of it is on record")),
                 (None, None) => out.line(format_args!("{shown} was deleted")),
             }
-            if let Some(latest) = why.entries.last() {
+            if why.exists && target.mount.is_none() {
+                out.line("\nNo guard is mounted, so a delete now would really delete.");
+            }
+            if !why.entries.is_empty() {
                 out.line("\nIn quarantine:");
                 super::list::print(out, &why.entries);
-                let replace = if why.exists { " --replace" } else { "" };
-                out.line(format_args!(
-                    "To put the latest back: walguard restore {} --id {}{replace}",
-                    shell_word(&target.dir),
-                    latest.id
-                ));
             }
+            why.advice.iter().for_each(|advice| super::advice::print(out, advice));
         })?;
-        Ok(super::status_for(why.exists || why.last_delete.is_some() || !why.entries.is_empty()))
+        Ok(output::status_for(why.exists || why.last_delete.is_some() || !why.entries.is_empty()))
     }
 }
 
@@ -76,7 +85,17 @@ fn locate(path: &Path) -> Result<(Target, PathBuf)> {
     }
     match unmounted {
         Some(found) => Ok(found),
-        None => fail!("{} is not inside a directory that walguard guards", inert(&absolute)),
+        None if Target::new(&absolute).is_ok_and(|it| it.has_quarantine().unwrap_or(false)) => {
+            fail!("{} is the guarded directory itself; give a path inside it", escaped(&absolute))
+        }
+        None => fail!("{} is not inside a directory that walguard guards", escaped(&absolute)),
+    }
+}
+
+fn sentence(report: &ConditionReport) -> String {
+    match &*report.says {
+        "" => format!("{}: {}", report.condition, report.finding.evidence),
+        says => says.into(),
     }
 }
 
@@ -89,30 +108,23 @@ fn explain(out: &mut Output, path: &Path, verdict: Verdict, why: &Explanation) {
     };
     out.line(format_args!(
         "deleting {} would be {}: {consequence}",
-        inert(path),
+        escaped(path),
         out.paint(style, verdict)
     ));
     if why.mode == Mode::Observe {
         out.line("but the guard is only observing, so it would really be deleted");
     }
     if let Some(reason) = &why.allow {
-        out.line(format_args!("the rules are resting: {}", inert(reason)));
+        out.line(format_args!("the rules are resting: {}", escaped(reason)));
     }
     for rule in &why.rules {
-        out.line(format_args!(
-            "\nrule {} ({}): {}",
-            rule.name,
-            rule.kind,
-            if rule.live { "live" } else { "not live" }
-        ));
-        let rows = rule.conditions.iter().map(|each| {
-            [
-                each.finding.holds.to_string(),
-                each.condition.clone(),
-                each.finding.evidence.to_string(),
-            ]
-        });
-        out.table(2, None, rows);
+        let verb = if rule.live { "holds it" } else { "does not hold it" };
+        // A rule that does not hold needs only its reasons for that.
+        let reasons = rule.conditions.iter().filter(|it| it.finding.holds.is_live() == rule.live);
+        let reasons: Vec<_> = reasons.map(sentence).collect();
+        let end = if reasons.is_empty() { " at all times." } else { ":" };
+        out.line(format_args!("\nThe rule {} {verb}{end}", rule.name));
+        reasons.iter().for_each(|reason| out.line(format_args!("  - {reason}")));
     }
     if !why.taken.is_empty() {
         out.line("\nTaken leases:");

@@ -1,55 +1,87 @@
 //! Runs the policy's `on_alarm` command, off the request path and one at a time.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
-use crate::guard::Guard;
+use super::protocol::AlarmRun;
+use crate::memory::{Memory, Region, Table};
+use crate::policy::is_drill;
 use crate::quarantine::Record;
 use crate::sys;
-use crate::text::{self, inert, readable, shell_word};
+use crate::text::{self, escaped, readable, shell_word};
+use crate::volume::Volume;
 
 const MAX_WAITING: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Returns the function that queues an incident's first unsafe delete.
-pub fn start(guard: Arc<Guard>) -> io::Result<impl Fn(&Record) + Send + Sync> {
-    let (queue, records) = mpsc::sync_channel::<Record>(MAX_WAITING);
+/// Returns the function that queues an incident's first unsafe delete. The queue outlives the
+/// worker, and the next one repeats a run that was cut short.
+pub fn start(
+    volume: Arc<Volume>,
+    memory: &Memory,
+    last_run: Arc<Mutex<Option<AlarmRun>>>,
+) -> io::Result<impl Fn(&Record) + Send + Sync + use<>> {
+    let queue: Arc<Table<String>> = Arc::new(memory.table(Region::Alarms)?);
+    let next = AtomicU64::new(queue.entries().iter().map(|(key, _)| key + 1).max().unwrap_or(1));
+    let ((wake, wakeups), waiting) = (mpsc::sync_channel(1), queue.clone());
     super::spawn("alarm", move || {
         // The worker's own is 0, which would let anyone write to what the command creates.
         if let Err(error) = sys::set_thread_umask(0o022) {
             log::warn!("on_alarm commands will run with a umask of 0: {error}");
         }
-        for record in records {
-            if let [program, arguments @ ..] = &guard.rules().policy.on_alarm[..]
-                && let Err(error) =
-                    run(Command::new(program).args(arguments), &describe(&guard, &record))
-            {
-                log::error!("on_alarm command {} failed: {error}", inert(program));
+        for () in std::iter::once(()).chain(wakeups) {
+            for (key, record) in waiting.entries().into_iter().collect::<BTreeMap<_, _>>() {
+                if let Some(run) =
+                    serde_json::from_str(&record).ok().and_then(|it| announce(&volume, &it))
+                {
+                    *last_run.lock() = Some(run);
+                }
+                waiting.remove(key);
             }
         }
     })?;
     Ok(move |record: &Record| {
-        if queue.try_send(record.clone()).is_err() {
+        let add = || queue.insert(next.fetch_add(1, Relaxed), serde_json::to_string(record)?);
+        if queue.len() >= MAX_WAITING || add().is_err() {
             log::error!(
-                "on_alarm is {MAX_WAITING} incidents behind, and will not hear of this one"
+                "on_alarm is {} incidents behind, and will not hear of this one",
+                queue.len()
             );
         }
+        let _ = wake.try_send(());
     })
 }
 
+fn announce(volume: &Volume, record: &Record) -> Option<AlarmRun> {
+    let rules = volume.rules();
+    let (program, arguments) = rules.policy.on_alarm.split_first()?;
+    let failure = run(Command::new(program).args(arguments), &describe(volume, record)).err();
+    let failure = failure
+        .inspect(|error| log::error!("on_alarm command {} failed: {error}", escaped(program)));
+    let incident = record.incident.clone().unwrap_or_default();
+    Some(AlarmRun { incident, failure: failure.map(|error| error.to_string()) })
+}
+
 /// The field names are public.
-fn describe(guard: &Guard, record: &Record) -> serde_json::Value {
-    let (who, incident) =
-        (record.who.clone().unwrap_or_default(), record.incident.as_deref().unwrap_or_default());
+fn describe(volume: &Volume, record: &Record) -> serde_json::Value {
+    let (who, incident) = (record.who.clone().unwrap_or_default(), record.incident.as_deref());
+    let dir = shell_word(&volume.sources().site.dir);
+    let restore = incident.map(|id| format!("walguard restore {dir} --incident {id}"));
     json!({
-        "dir": readable(&guard.site.dir),
-        "incident": incident,
+        "dir": readable(&volume.sources().site.dir),
+        "host": volume.sources().cluster.map(|cluster| &cluster.host),
+        "event": record.event,
+        "incident": incident.unwrap_or_default(),
         "id": record.id,
         "path": readable(&record.path),
         "verdict": record.verdict,
@@ -62,7 +94,8 @@ fn describe(guard: &Guard, record: &Record) -> serde_json::Value {
         "command": who.command,
         "parent": who.parent,
         "unit": who.unit,
-        "restore": format!("walguard restore {} --incident {incident}", shell_word(&guard.site.dir)),
+        "restore": restore.unwrap_or_else(|| format!("walguard check {dir}")),
+        "drill": is_drill(&record.path),
     })
 }
 

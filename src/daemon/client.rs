@@ -1,22 +1,27 @@
 //! Asking a directory's guard. With nothing mounted, one is set up in this process to answer.
 
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+use super::host::{self, Instance};
 use super::mountpoint::{self, Guarded};
 use super::preflight::open_directory;
 use super::protocol::{Request, Status};
+use crate::admin::{self, Answer, Command, Line};
+use crate::cluster::membership;
+use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
-use crate::guard::commands::{Answer, Command, Line};
-use crate::guard::{Guard, Parts, Rules};
-use crate::lease::readers::Site;
+use crate::evidence::Site;
 use crate::memory::Memory;
-use crate::quarantine::{self, Home, Pointer, Tier};
-use crate::sys::{Dir, proc};
-use crate::text::{inert, shell_word};
+use crate::policy::ClusterSettings;
+use crate::quarantine::{self, Pointer, QuarantineDir, Tier};
+use crate::sys::{Dir, creds, proc, stall, trusted};
+use crate::text::{self, escaped, shell_word};
+use crate::volume::{self, Location, Purpose, Volume, upkeep};
 
 const ATTEMPTS: usize = 20;
 /// Past a crash loop, and past the scan of a very large quarantine.
@@ -49,8 +54,8 @@ impl Target {
             Some(mount) if mount.dir != dir => {
                 fail!(
                     "{} is inside the guarded directory {}; give that as DIR",
-                    inert(&dir),
-                    inert(&mount.dir)
+                    escaped(&dir),
+                    escaped(&mount.dir)
                 )
             }
             mount => Ok(Self { dir, given, mount }),
@@ -97,8 +102,54 @@ impl Target {
         outcome.unwrap_or_else(|| fail!("the guard's worker was replaced before it finished; nothing is lost, so run the command again"))
     }
 
+    /// A plain mount would lack the policy that the unit or fstab gives it.
+    pub fn start_command(&self) -> String {
+        match Instance::find(&self.dir) {
+            Some(instance) => format!("systemctl start {}", shell_word(&instance.service())),
+            None if self.is_wanted() => format!("mount {}", shell_word(&self.dir)),
+            None => {
+                let saved =
+                    self.mount.is_none().then(|| self.find_quarantine().ok().flatten()).flatten();
+                let options = saved.and_then(|it| Rules::saved_options(&it.quarantine));
+                format!("walguard mount {}{}", shell_word(&self.dir), options.unwrap_or_default())
+            }
+        }
+    }
+
+    /// Whether systemd or fstab is set up to mount it.
+    pub fn is_wanted(&self) -> bool {
+        host::wanted_dirs().contains(&self.dir)
+    }
+
+    /// Deletes an unmounted directory's quarantine, with all that is in it.
+    pub fn discard_quarantine(&self) -> Result<()> {
+        let Some(Location { root, quarantine, .. }) = self.find_quarantine()? else {
+            return Ok(());
+        };
+        if quarantine.is_shared()? {
+            fail!("{} belongs to a cluster, and so stays", escaped(&quarantine.path));
+        }
+        let _lock = lock(&quarantine)?;
+        let removed = Pointer::QUARANTINE
+            .write(&root, None)
+            .and_then(|()| std::fs::remove_dir_all(&quarantine.path));
+        removed.cannot(format_args!("delete {}", escaped(&quarantine.path)))
+    }
+
+    /// What this host would connect to, by the policy that it has saved.
+    pub fn saved_cluster(&self) -> Option<ClusterSettings> {
+        let (top, site) = match &self.mount {
+            Some(_) => (
+                QuarantineDir::new(self.open_quarantine().ok()?, self.dir.join(quarantine::NAME)),
+                Site { dir: self.dir.clone(), given: self.given.clone(), real: self.dir.clone() },
+            ),
+            None => self.find_quarantine().ok()?.map(|it| (it.quarantine, it.site))?,
+        };
+        Rules::saved_cluster(&membership::open_unmounted(top, &site).ok()?)
+    }
+
     pub fn has_quarantine(&self) -> Result<bool> {
-        Ok(self.mount.is_some() || self.find_home()?.is_some())
+        Ok(self.mount.is_some() || self.find_quarantine()?.is_some())
     }
 
     /// The quarantine directory, by a way that this process can read it.
@@ -107,86 +158,98 @@ impl Target {
             Some(_) => {
                 open_directory(&self.dir)?.subdir(quarantine::NAME).cannot("open the quarantine")
             }
-            None => Ok(self.require_home()?.2.dir),
+            None => Ok(self.require_quarantine()?.quarantine.dir),
         }
     }
 
-    fn find_home(&self) -> Result<Option<(Site, Dir, Home)>> {
+    fn find_quarantine(&self) -> Result<Option<Location>> {
         let mut root = open_directory(&self.dir)?;
         let real = Pointer::BACKING.read(&root).unwrap_or_else(|| self.dir.clone());
         if real != self.dir {
-            root = open_directory(&real)?;
+            (root, _) = trusted::reopen(&real)
+                .cannot(format_args!("open the backing directory {}", escaped(&real)))?;
         }
-        let home = Home::find(&root, &real)?;
-        Ok(home.map(|home| {
-            (Site { dir: self.dir.clone(), given: self.given.clone(), real }, root, home)
-        }))
+        let quarantine = QuarantineDir::find(&root, &real)?;
+        let site = Site { dir: self.dir.clone(), given: self.given.clone(), real };
+        let Some(mut quarantine) = quarantine else { return Ok(None) };
+        if quarantine.is_shared()? {
+            // DIR's owner may look at root's quarantine, and not into the hosts' directories.
+            quarantine =
+                membership::open_unmounted(quarantine.clone(), &site).unwrap_or(quarantine);
+        }
+        Ok(Some(Location { site, root, quarantine }))
     }
 
-    fn require_home(&self) -> Result<(Site, Dir, Home)> {
-        let (shown, word) = (inert(&self.dir), shell_word(&self.dir));
+    pub(super) fn require_quarantine(&self) -> Result<Location> {
+        let (shown, word) = (escaped(&self.dir), shell_word(&self.dir));
         let never = || {
             format!(
                 "{shown} is not mounted and has no quarantine; guard it with `walguard mount {word}`"
             )
         };
-        self.find_home()?.ok_or_else(|| Error::Failed(never()))
+        self.find_quarantine()?.ok_or_else(|| Error::Failed(never()))
     }
 
     fn answer_here(&self, request: Request, answer: &mut Answer<'_>) -> Result<()> {
         match request {
+            Request::Guard(command) if command.changes_anything() => {
+                let location = self.require_quarantine()?;
+                let _lock = lock(&location.quarantine)?;
+                let volume = open(location, Purpose::Change)?;
+                command.run(&volume, creds::me().uid, answer)?;
+                upkeep::finish(&volume).cannot("sync the quarantine")
+            }
             Request::Guard(command) => {
-                let (guard, _lock) =
-                    self.open_guard(command.changes_anything(), command.tiers())?;
-                guard.execute(command, answer)?;
-                guard.store.journal.sync().cannot("sync the journal")
+                let volume = open(self.require_quarantine()?, Purpose::Read(command.tiers()))?;
+                command.run(&volume, creds::me().uid, answer)
             }
             Request::Status if self.has_quarantine()? => {
-                let state = self.open_guard(false, &Tier::ALL)?.0.state();
-                answer.finish(state.map(|state| Status { state, ..Status::default() }))
+                let volume = open(self.require_quarantine()?, Purpose::Read(&Tier::ALL))?;
+                answer.finish(
+                    admin::state(&volume).map(|state| Status { state, ..Status::default() }),
+                )
             }
             _ => fail!(
-                "{} is not mounted; start a guard with `walguard mount {}`",
-                inert(&self.dir),
-                shell_word(&self.dir)
+                "{} is not mounted; start a guard with `{}`",
+                escaped(&self.dir),
+                self.start_command()
             ),
         }
     }
+}
 
-    fn open_guard(
-        &self,
-        to_change: bool,
-        tiers: &[Tier],
-    ) -> Result<(Guard, Option<std::os::fd::OwnedFd>)> {
-        let (site, root, home) = self.require_home()?;
-        let busy = || {
-            Error::Failed(format!(
-                "another walguard is using {}; if these files are mounted elsewhere, give that mount point as DIR",
-                inert(&home.path)
-            ))
-        };
-        let lock = to_change.then(|| home.lock(LOCK_PATIENCE)?.ok_or_else(busy)).transpose()?;
-        let (rules, memory) =
-            (Rules::saved(&home, &site)?, Memory::new().cannot("allocate memory")?);
-        if to_change {
-            home.spending_reserve(|| home.make_folders()).cannot("complete the quarantine")?;
-        }
-        let guard =
-            Guard::open(Parts { site, root, home, rules, memory: &memory, connection: None })?;
-        guard.recall_history();
-        if to_change {
-            guard.store.repair();
-            guard.tidy();
-        }
-        guard.store.scan(tiers, to_change.then_some(&guard.backing.root));
-        Ok((guard, lock))
+fn open(location: Location, purpose: Purpose<'_>) -> Result<Volume> {
+    volume::open(location, &Memory::new().cannot("allocate memory")?, purpose)
+}
+
+fn lock(quarantine: &QuarantineDir) -> Result<OwnedFd> {
+    if quarantine.is_shared()? && quarantine.host_name().is_none_or(str::is_empty) {
+        fail!(
+            "{} belongs to a cluster, and none of its guards was mounted here; run this on one of its hosts, with the mount point as DIR",
+            escaped(&quarantine.path)
+        );
     }
+    quarantine.own().lock(LOCK_PATIENCE)?.ok_or_else(|| {
+        Error::Failed(format!(
+            "another walguard is using {}; if these files are mounted elsewhere, give that mount point as DIR",
+            escaped(&quarantine.path)
+        ))
+    })
 }
 
 impl From<Command> for Request {
     fn from(command: Command) -> Self {
-        Self::Guard(command)
+        Self::Guard(command.into())
     }
+}
+
+pub fn disk_is_stuck(threads: usize, dir: &Path) -> String {
+    format!(
+        "the disk under {} is not answering, and {} waiting for it, so killing the worker would not help; \
+         look for a frozen filesystem or a failing device, as with `dmesg`",
+        escaped(dir),
+        text::count(threads as u64, "thread of the guard is", "threads of the guard are")
+    )
 }
 
 /// For when the worker itself cannot be asked: the supervisor's only child.
@@ -201,13 +264,13 @@ fn ask_worker(
     request: &Request,
     take: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> Result<()> {
-    let (shown, word) = (inert(&mount.dir), shell_word(&mount.dir));
+    let (shown, word) = (escaped(&mount.dir), shell_word(&mount.dir));
     let text = serde_json::to_string(request).cannot("encode the request")? + "\n";
     let patience = if matches!(request, Request::Status) { STATUS_PATIENCE } else { PATIENCE };
     for _ in 0..if request.is_repeatable() { ATTEMPTS } else { 1 } {
         let mut stream = match mount.address.connect() {
             Err(_) if mount.is_dead() => fail!(
-                "the guard of {shown} is dead; `walguard mount {word}` starts another, and `walguard unmount {word}` uncovers the files"
+                "the guard of {shown} is dead; its unit, or `walguard mount {word}` with the same --policy or --profile as before, starts another, and `walguard unmount {word}` uncovers the files"
             ),
             connected => {
                 connected.cannot(format_args!("reach the guard of {shown} at {}", mount.address))?
@@ -227,11 +290,15 @@ fn ask_worker(
                     take(&line).cannot("understand the guard's answer")?
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    fail!(
-                        "the guard of {shown} has not answered for {} seconds; kill its worker to have it replaced{}",
-                        patience.as_secs(),
-                        worker_of(mount).map(|pid| format!(": kill -9 {pid}")).unwrap_or_default()
-                    )
+                    let (worker, seconds) = (worker_of(mount), patience.as_secs());
+                    let why = match worker.map_or(0, stall::stuck_threads) {
+                        0 => format!(
+                            "kill its worker to have it replaced{}",
+                            worker.map(|pid| format!(": kill -9 {pid}")).unwrap_or_default()
+                        ),
+                        stuck => disk_is_stuck(stuck, &mount.dir),
+                    };
+                    fail!("the guard of {shown} has not answered for {seconds} seconds; {why}")
                 }
                 _ if heard => return Ok(()),
                 _ => break,

@@ -9,17 +9,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::link::Report;
+use super::orders;
 use super::protocol::{MAX_REQUEST_BYTES, Request};
-use super::worker::Worker;
+use super::service::Service;
+use crate::admin::Answer;
 use crate::error::{Cannot, Error, Result, fail};
-use crate::guard::commands::Answer;
 use crate::sys::{Stat, creds};
 
 /// With more clients than this that have yet to say what they want, the oldest is dropped.
 const MAX_SILENT: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn serve(listener: &UnixListener, worker: &Arc<Worker>) {
+pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
     let mut silent: VecDeque<Weak<UnixStream>> = VecDeque::new();
     for stream in listener.incoming() {
         let Ok(stream) = stream.map(Arc::new) else {
@@ -30,7 +31,7 @@ pub fn serve(listener: &UnixListener, worker: &Arc<Worker>) {
         let peer = stream
             .set_write_timeout(Some(PATIENCE))
             .cannot("use the socket")
-            .and_then(|()| admit(&stream, worker));
+            .and_then(|()| admit(&stream, service));
         let uid = match peer {
             Ok(uid) => uid,
             Err(error) => {
@@ -46,18 +47,19 @@ pub fn serve(listener: &UnixListener, worker: &Arc<Worker>) {
             let _ = oldest.shutdown(Shutdown::Read);
         }
         silent.push_back(Arc::downgrade(&stream));
-        let worker = worker.clone();
+        let service = service.clone();
         let _ = super::spawn("client", move || {
-            drop(answering(&stream, |answer| handle(&stream, uid, &worker, answer)))
+            drop(answering(&stream, |answer| handle(&stream, uid, &service, answer)))
         });
     }
 }
 
 /// The peer's uid, if it is root, DIR's owner or the user that mounted.
-fn admit(stream: &UnixStream, worker: &Worker) -> Result<u32> {
+fn admit(stream: &UnixStream, service: &Service) -> Result<u32> {
     let uid =
         rustix::net::sockopt::socket_peercred(stream).cannot("tell who is asking")?.uid.as_raw();
-    let owner = Stat::of(&worker.guard.backing.root).cannot("tell who owns the directory")?.uid;
+    let owner =
+        Stat::of(&service.volume.sources().backing.root).cannot("tell who owns the directory")?.uid;
     if ![0, owner, creds::me().uid].contains(&uid) {
         fail!(
             "permission denied: only root and the directory's owner (uid {owner}) may use its guard"
@@ -72,17 +74,31 @@ fn answering(stream: &UnixStream, write: impl FnOnce(&mut Answer<'_>) -> Result<
     out.flush().cannot("answer")
 }
 
-fn handle(stream: &UnixStream, uid: u32, worker: &Worker, answer: &mut Answer<'_>) -> Result<()> {
+fn handle(
+    stream: &UnixStream,
+    uid: u32,
+    service: &Arc<Service>,
+    answer: &mut Answer<'_>,
+) -> Result<()> {
     let refusal = match read_request(stream) {
-        Ok(Request::Status) => return answer.finish(worker.status()),
-        Ok(Request::Reload) => return answer.finish(worker.reload()),
-        Ok(Request::Guard(command)) => return worker.guard.execute_for(uid, command, answer),
+        Ok(Request::Status) => return answer.finish(service.status()),
+        Ok(Request::Reload) => return answer.finish(service.reload()),
+        Ok(Request::Guard(command)) => return command.run(&service.volume, uid, answer),
         // DIR's owner must not choose what root runs.
-        Ok(Request::Upgrade(_)) if uid != 0 && uid != creds::me().uid => Error::Failed("only root may upgrade this guard".into()),
-        Ok(Request::Upgrade(binary)) => match worker.link.send(&Report::Upgrade(binary), &[stream.as_fd()]) {
+        Ok(_) if uid != 0 && uid != creds::me().uid => {
+            Error::Failed("only root may upgrade or adopt this guard".into())
+        }
+        Ok(Request::Adopt) => match orders::accept_adoption(service, stream) {
             Ok(()) => return Ok(()),
-            Err(_) => Error::Failed("the supervisor has died, so the worker cannot be replaced; unmount and mount again".into()),
+            Err(error) => error,
         },
+        Ok(Request::Upgrade(binary)) => {
+            let why = "the supervisor has died; start the guard's unit or run its `walguard mount` again, which upgrades it too";
+            match service.uplink.current().send(&Report::Upgrade(binary), &[stream.as_fd()]) {
+                Ok(()) => return Ok(()),
+                Err(_) => Error::Failed(why.into()),
+            }
+        }
         Err(error) => error,
     };
     answer.finish(Err::<(), _>(refusal))

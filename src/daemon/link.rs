@@ -1,21 +1,25 @@
 //! The line between supervisor and worker, which is the worker's standard input.
 //!
-//! An upgrade replaces only the worker, so an old supervisor talks to a new one here.
+//! The two can be of different releases, so fields and messages are only ever added.
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::mountpoint::Address;
-use crate::backing::{HandleId, Keeper};
+use super::mountpoint::{Address, Guarded};
+use crate::backing::{FdStore, HandleId};
+use crate::evidence::Site;
 use crate::fuse::Terms;
-use crate::lease::readers::Site;
 use crate::sys::message;
 use crate::text::exact;
 
@@ -23,7 +27,7 @@ const MAX_MESSAGE_BYTES: usize = 128 << 10;
 /// A supervisor that has been stopped must not stop the worker with it.
 const SEND_PATIENCE: Duration = Duration::from_millis(500);
 
-/// What is settled for the life of the mount.
+/// What is settled for the life of a supervisor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub memory_layout: u32,
@@ -44,6 +48,19 @@ pub struct Settings {
     pub why_not_resumable: Option<String>,
     #[serde(default)]
     pub no_spin: bool,
+    /// In a cluster: this host's name.
+    #[serde(default)]
+    pub host: Option<String>,
+}
+
+impl Settings {
+    pub fn mount(&self) -> Guarded {
+        Guarded {
+            dir: self.site.dir.clone(),
+            address: self.address.clone(),
+            device_number: self.device_number,
+        }
+    }
 }
 
 /// The descriptors that the supervisor keeps open and lends to each worker.
@@ -64,6 +81,12 @@ impl Descriptors {
             .chain(&self.metrics)
             .map(AsFd::as_fd)
             .collect()
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let fds =
+            self.lend().iter().map(BorrowedFd::try_clone_to_owned).collect::<io::Result<_>>()?;
+        Self::take(fds).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     pub fn take(fds: Vec<OwnedFd>) -> Option<Self> {
@@ -90,6 +113,15 @@ pub struct Takeover {
     pub upgrades: u64,
     /// Handles with a write-back error that the last worker may have swallowed.
     pub failed: Vec<(HandleId, i32)>,
+    /// The binary is new, and the one before comes back if its workers keep crashing.
+    #[serde(default)]
+    pub has_fallback: bool,
+    /// The last worker died with its supervisor, and the filesystem has had this write-back error.
+    #[serde(default)]
+    pub all_failed: Option<i32>,
+    /// This supervisor has none of the descriptors of [`FdStore`].
+    #[serde(default)]
+    pub lacks_stored_fds: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,6 +131,8 @@ pub enum Order {
     /// The last worker is gone.
     Serve(Takeover),
     Stop,
+    /// Save everything and exit, unless a file is open.
+    EndIfIdle,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,11 +141,16 @@ pub enum Report {
     Prepared(String),
     Serving,
     Failed(String),
-    /// With a witness: see [`Keeper`].
+    /// With a descriptor: see [`FdStore`].
     Keep(HandleId),
     Release(HandleId),
     /// With the connection of the client that asked, which outlives this worker.
     Upgrade(Option<PathBuf>),
+    /// Before [`Self::Prepared`], and then each second while requests get on. A binary that says
+    /// this can also take a supervisor's place.
+    Alive,
+    /// To a supervisor that adopts it, with the [`Descriptors`]. The number is the worker's pid.
+    Adopted(Box<Settings>, Takeover, u32),
 }
 
 pub struct Link(OwnedFd);
@@ -126,25 +165,75 @@ impl Link {
         message::send(&self.0, &serde_json::to_vec(what)?, fds)
     }
 
-    /// Ends when every thread of the other process has. Messages that it cannot read are skipped.
-    pub fn messages<T: DeserializeOwned>(&self) -> impl Iterator<Item = (T, Vec<OwnedFd>)> {
+    /// Waits until there is a message, or the other process is gone.
+    pub fn wait(&self) {
+        let _ = retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Ends when every thread of the other process has. A message that it cannot read is `None`.
+    pub fn all_messages<T: DeserializeOwned>(
+        &self,
+    ) -> impl Iterator<Item = Option<(T, Vec<OwnedFd>)>> {
         let mut buffer = vec![0; MAX_MESSAGE_BYTES];
-        let next = move || {
+        std::iter::from_fn(move || {
             let (length, fds) =
                 message::receive(&self.0, &mut buffer).ok().filter(|(length, _)| *length > 0)?;
             Some(serde_json::from_slice(&buffer[..length]).ok().map(|message| (message, fds)))
-        };
-        std::iter::from_fn(next).flatten()
+        })
+    }
+
+    pub fn messages<T: DeserializeOwned>(&self) -> impl Iterator<Item = (T, Vec<OwnedFd>)> {
+        self.all_messages().flatten()
     }
 }
 
-/// With the supervisor gone there will be no next worker, so a failed send loses nothing.
-impl Keeper for Link {
-    fn keep(&self, handle: HandleId, witness: BorrowedFd<'_>) {
-        let _ = self.send(&Report::Keep(handle), &[witness]);
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A worker's link, which changes when a new supervisor adopts it.
+pub struct Uplink(RwLock<Arc<Link>>);
+
+impl Uplink {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self(link.into())
+    }
+
+    pub fn current(&self) -> Arc<Link> {
+        self.0.read().clone()
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        self.current().is_closed()
+    }
+
+    /// Takes the link that `greet` makes, unless there is a supervisor.
+    pub fn replace(
+        &self,
+        greet: impl FnOnce() -> io::Result<Link>,
+    ) -> io::Result<Option<Arc<Link>>> {
+        let mut current = self.0.write();
+        if !current.is_closed() {
+            return Ok(None);
+        }
+        *current = Arc::new(greet()?);
+        Ok(Some(current.clone()))
+    }
+}
+
+/// A supervisor that comes later is sent them all again, so a failed send loses nothing.
+impl FdStore for Uplink {
+    fn keep(&self, handle: HandleId, errseq_fd: BorrowedFd<'_>) {
+        let _ = self.current().send(&Report::Keep(handle), &[errseq_fd]);
     }
 
     fn release(&self, handle: HandleId) {
-        let _ = self.send(&Report::Release(handle), &[]);
+        let _ = self.current().send(&Report::Release(handle), &[]);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Cannot, Result};
 use crate::sys::creds;
-use crate::text::inert;
+use crate::text::escaped;
 
 pub fn init() {
     let filter = env_logger::Env::new().filter_or("WALGUARD_LOG", "info,fuser=error");
@@ -43,5 +43,5 @@ pub fn redirect(path: &Path) -> Result<()> {
             .open(path)?;
         std::io::Result::Ok(rustix::stdio::dup2_stderr(file)?)
     };
-    open().cannot(format_args!("log to {} (choose another file with --log)", inert(path)))
+    open().cannot(format_args!("log to {} (choose another file with --log)", escaped(path)))
 }

@@ -6,22 +6,29 @@
 mod alarm;
 pub mod client;
 mod control;
+mod features;
+pub mod host;
+mod lingering;
 mod link;
 pub mod logging;
-mod metrics;
+pub mod membership;
+pub mod metrics;
 pub mod mountpoint;
+pub mod namespaces;
+mod orders;
 mod preflight;
 mod protocol;
+mod service;
 mod setup;
+mod sharing;
+mod spawn;
 pub mod supervisor;
 mod sweeper;
 pub mod worker;
 
-pub use preflight::processes_inside;
+pub use preflight::{
+    PID_NAMESPACE, processes_inside, refuse_mounts_below, refuse_squashed_root, walguards,
+};
 pub use protocol::{Reloaded, Request, Status, Upgraded};
 pub use setup::{MountOptions, read_policy};
-
-/// Starts a thread that lives as long as the process.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
-}
+use spawn::spawn;

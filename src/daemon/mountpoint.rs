@@ -16,9 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Cannot, Error, Result};
 use crate::sys::mounts::{self, Mount};
 use crate::sys::{Dir, Errno, creds, message};
-use crate::text::inert;
+use crate::text::escaped;
 
-const FS_TYPE: &str = "fuse.walguard";
 const SOCKETS: &str = "/run/walguard";
 
 /// Where a guard listens. The mount table has it, as the mount's source and owner.
@@ -93,7 +92,7 @@ pub struct Guarded {
 
 impl Guarded {
     fn from_mount(mount: Mount) -> Option<Self> {
-        let is_ours = mount.fs_type == FS_TYPE
+        let is_ours = mount.is_guard()
             && mount.source.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let uid = mount.option("user_id")?.parse().ok().filter(|_| is_ours)?;
         Some(Self {
@@ -105,11 +104,8 @@ impl Guarded {
 
     /// The walguard mount that a resolved path is at or in.
     pub fn around(path: &Path) -> Result<Option<Self>> {
-        let above = mounts::all()
-            .cannot("read the mount table")?
-            .into_iter()
-            .filter(|mount| path.starts_with(&mount.point));
-        Ok(above.max_by_key(|mount| mount.point.as_os_str().len()).and_then(Self::from_mount))
+        let table = mounts::all().cannot("read the mount table")?;
+        Ok(mounts::around(&table, path).cloned().and_then(Self::from_mount))
     }
 
     /// Whether both its processes are gone. The kernel then answers for them, at once.
@@ -142,13 +138,14 @@ impl Guarded {
 /// Resolves a DIR argument.
 pub fn resolve(dir: &Path) -> Result<PathBuf> {
     mounts::resolve(dir).map_err(|error| {
-        let advice = if error.kind() == io::ErrorKind::NotFound {
-            "; check the path, or make the directory first"
-        } else {
-            ""
+        let cause = match error.kind() {
+            io::ErrorKind::NotFound => "it does not exist; check the path, or make the directory first".into(),
+            io::ErrorKind::PermissionDenied if creds::is_root() => format!(
+                "{error}; root is kept out by an NFS server that squashes it, and by another user's FUSE mount, so run this as the owner"
+            ),
+            _ => error.to_string(),
         };
-        let cause = if advice.is_empty() { error.to_string() } else { "it does not exist".into() };
-        Error::Failed(format!("cannot use {}: {cause}{advice}", inert(dir)))
+        Error::Failed(format!("cannot use {}: {cause}", escaped(dir)))
     })
 }
 
@@ -165,10 +162,17 @@ pub fn open_device() -> Result<OwnedFd> {
     })
 }
 
-/// Mounts over `dir`, and returns the device that serves it.
-pub fn attach(device: OwnedFd, dir: &Path, root: &Dir, address: &Address) -> io::Result<OwnedFd> {
+/// Mounts over `dir`, and returns the device that serves it. `labels` follow the other options.
+pub fn attach(
+    device: OwnedFd,
+    dir: &Path,
+    root: &Dir,
+    address: &Address,
+    labels: &str,
+) -> io::Result<OwnedFd> {
     if !creds::is_root() {
-        let options = format!("default_permissions,subtype=walguard,fsname={}", address.name);
+        let options =
+            format!("default_permissions,subtype=walguard,fsname={}{labels}", address.name);
         // Allowed only with `user_allow_other` in /etc/fuse.conf.
         return attach_by_helper(dir, &format!("{options},allow_other"))
             .or_else(|_| attach_by_helper(dir, &options));
@@ -187,9 +191,9 @@ pub fn attach(device: OwnedFd, dir: &Path, root: &Dir, address: &Address) -> io:
         .collect();
     let (fd, gid) = (device.as_raw_fd(), creds::me().gid);
     let options = CString::new(format!(
-        "fd={fd},rootmode=40000,user_id=0,group_id={gid},default_permissions,allow_other"
+        "fd={fd},rootmode=40000,user_id=0,group_id={gid},default_permissions,allow_other{labels}"
     ))?;
-    rustix::mount::mount(&address.name, dir, FS_TYPE, flags, options.as_c_str())?;
+    rustix::mount::mount(&address.name, dir, mounts::GUARD_TYPE, flags, options.as_c_str())?;
     Ok(device)
 }
 
@@ -216,6 +220,6 @@ fn run_helper(command: &mut Command) -> io::Result<()> {
     match String::from_utf8_lossy(&output.stderr).trim() {
         _ if output.status.success() => Ok(()),
         said if said.ends_with("busy") => Err(Errno::BUSY.into()),
-        said => Err(io::Error::other(inert(said).to_string())),
+        said => Err(io::Error::other(escaped(said).to_string())),
     }
 }

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fuse::Latency;
-use crate::guard::commands::{Command, State};
+use crate::admin::{Command, State};
+use crate::fuse::{Latency, Threads};
 use crate::policy::Mode;
 
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -21,18 +21,21 @@ pub enum Request {
     Reload,
     /// To this binary, or else to the one that is now where the mount was started from.
     Upgrade(Option<PathBuf>),
-    Guard(Command),
+    Guard(Box<Command>),
+    /// From a new supervisor. The answer is a refusal, or one byte with a link.
+    Adopt,
 }
 
 impl Request {
     /// Whether it may be sent again if the worker dies before it answers.
     pub fn is_repeatable(&self) -> bool {
         match self {
-            Self::Status
-            | Self::Reload
-            | Self::Guard(Command::TakeLease { .. } | Command::RenewLease { .. }) => true,
-            Self::Upgrade(_) => false,
-            Self::Guard(command) => !command.changes_anything(),
+            Self::Status | Self::Reload => true,
+            Self::Upgrade(_) | Self::Adopt => false,
+            Self::Guard(command) => match **command {
+                Command::TakeLease { .. } | Command::RenewLease { .. } => true,
+                _ => !command.changes_anything(),
+            },
         }
     }
 }
@@ -53,6 +56,8 @@ pub struct Status {
     /// Whether the mount would survive the worker's death.
     pub resumable: bool,
     pub resumable_note: Option<String>,
+    /// Whether it is in a pid namespace, and so cannot tell callers from outside that apart.
+    pub in_pid_namespace: bool,
     pub restarts: u64,
     pub upgrades: u64,
     pub backing: Option<String>,
@@ -62,9 +67,23 @@ pub struct Status {
     pub metrics: Option<SocketAddr>,
     pub socket: String,
     pub open_files: usize,
+    pub threads: Threads,
+    /// The worker's threads that have been waiting for the disk for over a second.
+    pub waiting_for_disk: usize,
     pub requests: BTreeMap<String, u64>,
     pub fsync_latency: Latency,
     pub delete_latency: Latency,
+    pub rule_names: Vec<String>,
+    /// The program alone, since its arguments may be secret.
+    pub on_alarm: Option<String>,
+    /// The last that this worker has finished.
+    pub last_on_alarm: Option<AlarmRun>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlarmRun {
+    pub incident: String,
+    pub failure: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -74,9 +93,12 @@ pub struct Reloaded {
     pub rules: usize,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Upgraded {
     pub binary: String,
     pub version: String,
     pub worker_pid: u32,
+    /// Whether the supervisor runs the new binary too.
+    #[serde(default)]
+    pub supervisor: bool,
 }

@@ -1,30 +1,35 @@
 //! From a command line to a mount that is waiting for its first worker.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::OFlags;
-
+use super::features::{stack_depth, why_no_passthrough, why_not_resumable};
 use super::link::{Descriptors, Settings};
 use super::mountpoint::{self, Address, Guarded};
-use super::{logging, metrics, preflight};
+use super::{logging, membership, metrics, namespaces, preflight};
+use crate::cluster::membership::own_name;
+use crate::cluster::stale_options;
+use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
+use crate::evidence::Site;
 use crate::fuse::Terms;
-use crate::guard::Rules;
-use crate::lease::readers::{self, Site};
 use crate::memory::{self, Memory};
-use crate::policy::{MAX_FILE_BYTES, Source};
-use crate::quarantine::{Home, Pointer};
-use crate::sys::{self, Dir, FileHandle, Stat, creds, device, mounts};
-use crate::text::{inert, readable};
+use crate::policy::{MAX_FILE_BYTES, PolicySource};
+use crate::quarantine::{Pointer, QuarantineDir};
+use crate::readers;
+use crate::sys::{Dir, Stat, creds, mounts, proc};
+use crate::text::{escaped, readable, shell_word};
 
 /// Long enough for a guard that was just unmounted to finish.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+/// How often, and how far apart, a mount looks for DIR to be free. A monitor that runs
+/// `walguard check` or `du` is inside for a moment, which must not keep the daemon down.
+const LOOKS_INSIDE: (u32, Duration) = (20, Duration::from_millis(100));
 
 #[derive(Debug, Default)]
 pub struct MountOptions {
@@ -37,28 +42,40 @@ pub struct MountOptions {
     pub no_spin: bool,
     pub log: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
+    /// SELinux's `context` and its kin, each with its value.
+    pub labels: Vec<(&'static str, String)>,
     /// Started by a `walguard mount` that is waiting for the outcome.
     pub detached: bool,
 }
 
 /// Reads a policy file, and makes sure that it parses.
-pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<Source> {
+pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<PolicySource> {
     let Some(path) = path else {
-        let source = Source { origin: "the default policy".into(), text: String::new(), profile };
-        return source.parse(&readers::specs()).map(|_| source);
+        let source = PolicySource {
+            origin: "the default policy".into(),
+            profile,
+            ..PolicySource::default()
+        };
+        return source.parse(&readers::catalog()).map(|_| source);
     };
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| {
         (&file).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).and(file.metadata())
     });
     let about = read.map_err(|error| {
-        Error::Invalid(format!("cannot read the policy {}: {error}", inert(path)))
+        Error::Invalid(format!("cannot read the policy {}: {error}", escaped(path)))
     })?;
-    let source = Source::new(path, bytes, profile)?;
-    let runs_as_root = !source.parse(&readers::specs())?.on_alarm.is_empty() && creds::is_root();
-    if runs_as_root && (about.uid() != 0 || about.mode() & 0o022 != 0) {
+    let source = PolicySource::new(path, bytes, profile)?;
+    let policy = source.parse(&readers::catalog())?;
+    let risk = match policy.cluster {
+        _ if !policy.on_alarm.is_empty() => Some("on_alarm runs as root"),
+        Some(_) => Some("[cluster] says which files root reads and where it sends them"),
+        None => None,
+    };
+    let is_exposed = creds::is_root() && (about.uid() != 0 || about.mode() & 0o022 != 0);
+    if let Some(risk) = risk.filter(|_| is_exposed) {
         return Err(Error::Invalid(format!(
-            "{}: on_alarm runs as root, so only root may be able to change this file; chown it to root and chmod go-w",
+            "{}: {risk}, so only root may be able to change this file; chown it to root and chmod go-w",
             source.origin
         )));
     }
@@ -67,33 +84,47 @@ pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<Sourc
 
 pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     let source = read_policy(options.policy.as_deref(), options.profile.clone())?;
-    if options.detached {
-        sys::close_inherited_descriptors();
-    }
     let site = locate(options)?;
+    let arguments: Vec<_> = std::env::args_os().skip(1).map(|it| shell_word(&it)).collect();
+    preflight::refuse_squashed_root(&site.real, &site.dir, &arguments.join(" "))?;
+    check_pid_namespace()?;
     let listener = options.metrics.map(metrics::listen).transpose()?;
     let metrics = listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let root = preflight::open_directory(&site.real)?;
     let covered = preflight::open_directory(&site.dir)?;
     let device = mountpoint::open_device()?;
-    refuse_bypassers(options, &site, &root)?;
-    let rules = Rules::checked(&source, &site, &root)?;
-    let policy_file =
-        options.policy.as_deref().map(|file| outside(&site, "policy file", file)).transpose()?;
-    let log =
-        options.log.clone().or_else(|| options.detached.then(|| logging::default_file(&site.dir)));
-    let log = log.map(|file| outside(&site, "log", &file)).transpose()?;
-
-    let home = Home::establish(&root, &site.real, rules.policy.quarantine.dir.as_deref())?;
-    let Some(lock) = home.lock(LOCK_PATIENCE)? else {
-        fail!(
-            "another walguard is using {}; unmount the mount that serves these files (it may be in another mount namespace), \
-             or wait for the command that is running",
-            inert(&home.path)
-        );
+    // A guard that is still ending would otherwise be taken for a process inside.
+    let earlier = QuarantineDir::find(&root, &site.real).ok().flatten();
+    let host = source.parse(&readers::catalog())?.cluster.as_ref().map(own_name).transpose()?;
+    let lock_top = |home: &QuarantineDir| match host {
+        Some(_) if home.is_shared()? => lock(home, membership::TOP_PATIENCE),
+        Some(_) => lock(home, LOCK_PATIENCE).map_err(|error| {
+            Error::Failed(format!(
+                "{error}. That guard has no [cluster], so mount it again with one"
+            ))
+        }),
+        None => lock(home, LOCK_PATIENCE)
+            .and_then(|it| membership::refuse_shared(home, &site).map(|()| it)),
     };
-    let prepare = || home.prepare(&site.real).and_then(|()| Rules::save(&source, &home, &site));
-    home.spending_reserve(prepare).cannot(format_args!("set up {}", inert(&home.path)))?;
+    earlier.as_ref().map(lock_top).transpose()?;
+    refuse_bypassers(options, &site, &root, host.is_some())?;
+    let earlier =
+        earlier.map(|top| host.as_ref().and_then(|it| top.for_host(it).ok()).unwrap_or(top));
+    let source = Rules::pick_profile(&source, &site, &root, earlier.as_ref())?;
+    let rules = Rules::checked(&source, &site, &root)?;
+    let (policy_file, log) = own_files(options, &site)?;
+    if let Some((found, fix)) = host.as_ref().and_then(|_| stale_options(&site.real)) {
+        log::warn!("{found}, so this host sees the others' deletes and restores late; {fix}");
+    }
+
+    let home = QuarantineDir::establish(&root, &site.real, rules.policy.quarantine.dir.as_deref())?;
+    let (lock, cannot) = (lock_top(&home)?, format!("set up {}", escaped(&home.path)));
+    home.spending_reserve(|| home.prepare(&site.real)).cannot(&cannot)?;
+    let (home, lock) = match &host {
+        Some(host) => membership::join(&home, host).inspect(|_| drop(lock))?,
+        None => (home, lock),
+    };
+    home.spending_reserve(|| Rules::save(&source, &home, &site)).cannot(&cannot)?;
     let _ = home.refill_reserve();
     // Without it, commands with nothing mounted have to be given the backing directory.
     let _ = Pointer::BACKING.write(&covered, (site.real != site.dir).then_some(&site.real));
@@ -113,21 +144,29 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     };
     // From here on, a path into the mount would wait for a worker that does not exist yet.
     let stack_depth = if options.no_passthrough { 0 } else { stack_depth(&root) };
-    let attached = mountpoint::attach(descriptors.device, &site.dir, &root, &address)
-        .inspect_err(|_| address.clear());
+    let attached =
+        mountpoint::attach(descriptors.device, &site.dir, &root, &address, &labels(options))
+            .inspect_err(|_| address.clear());
     descriptors.device = attached.cannot(format_args!(
         "mount on {} (this takes CAP_SYS_ADMIN, or fusermount3)",
-        inert(&site.dir)
+        escaped(&site.dir)
     ))?;
     let mounted = Guarded { dir: site.dir.clone(), address, device_number: 0 };
-    let started = Terms::agree(&descriptors.device, stack_depth)
+    // In a cluster the kernel keeps no name, so looking up what is listed would be wasted.
+    let started = Terms::agree(&descriptors.device, stack_depth, host.is_none())
         .and_then(|terms| Ok((terms, mounts::at(&site.dir)?.ok_or(io::ErrorKind::NotFound)?.dev)));
     let (terms, device_number) =
         started.inspect_err(|_| drop(mounted.detach(true))).cannot("start the mount")?;
+    // So that a mount which finds the lock taken can say by what.
+    let note = || {
+        (&File::from(descriptors.lock.try_clone()?))
+            .write_all(format!("{device_number}\n").as_bytes())
+    };
+    let _ = rustix::fs::ftruncate(&descriptors.lock, 0).map(|()| note());
     let settings = Settings {
         memory_layout: memory::LAYOUT,
         quarantine: home.path.clone(),
-        policy_file: policy_file.unwrap_or_default(),
+        policy_file,
         profile: options.profile.clone(),
         log: log.as_deref().map(readable),
         metrics,
@@ -135,12 +174,105 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         device_number,
         supervisor_pid: std::process::id(),
         no_spin: options.no_spin,
-        why_no_passthrough: why_no_passthrough(options, &terms, &descriptors.device, &home),
-        why_not_resumable: why_not_resumable(&terms, &root),
+        host,
+        why_no_passthrough: why_no_passthrough(
+            options.no_passthrough,
+            &terms,
+            &descriptors.device,
+            &home,
+        ),
+        why_not_resumable: why_not_resumable(&root, &terms),
         terms,
         site,
     };
     Ok((settings, descriptors))
+}
+
+/// For a supervisor that adopts a mount. Nothing that it can do without makes it give the mount
+/// up. Returns whether the metrics have another socket.
+pub(super) fn apply_to_live_mount(
+    options: &MountOptions,
+    settings: &mut Settings,
+    descriptors: &mut Descriptors,
+) -> Result<bool> {
+    let (policy_file, log) = own_files(options, &settings.site)?;
+    let backing = options.backing.as_deref().map(mountpoint::resolve).transpose()?;
+    if backing.is_some_and(|real| real != settings.site.real)
+        || (options.no_passthrough && settings.why_no_passthrough.is_none())
+    {
+        log::warn!(
+            "a change of --backing or --no-passthrough takes an unmount, and is left for the next"
+        );
+    }
+    if let Err(error) = read_policy(options.policy.as_deref(), options.profile.clone()) {
+        log::warn!("the old policy stays in force: {error}");
+    }
+    if options.policy.is_some() {
+        (settings.policy_file, settings.profile) = (policy_file, options.profile.clone());
+    } else if options.profile.is_some() && options.profile != settings.profile {
+        log::warn!("the policy in force stays, since only a policy file can be reloaded");
+    }
+    let is_moved = options.metrics.is_some_and(|it| it.port() != 0 && Some(it) != settings.metrics);
+    let listener = options.metrics.filter(|_| is_moved).map(metrics::listen).transpose();
+    let listener = listener.inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
+    let has_new_socket = listener.is_some();
+    if let Some(listener) = listener {
+        (settings.metrics, descriptors.metrics) =
+            (listener.local_addr().ok(), Some(listener.into()));
+    }
+    let log =
+        log.filter(|log| logging::redirect(log).inspect_err(|error| log::warn!("{error}")).is_ok());
+    std::env::set_current_dir("/").cannot("leave the working directory")?;
+    (settings.log, settings.no_spin) = (log.as_deref().map(readable), options.no_spin);
+    settings.supervisor_pid = std::process::id();
+    // Clients know the supervisor as the process that last called this.
+    rustix::net::listen(&descriptors.control, libc::SOMAXCONN).cannot("listen")?;
+    Ok(has_new_socket)
+}
+
+/// The policy file, which is empty if there is none, and the log.
+fn own_files(options: &MountOptions, site: &Site) -> Result<(PathBuf, Option<PathBuf>)> {
+    let policy_file =
+        options.policy.as_deref().map(|file| outside(site, "policy file", file)).transpose()?;
+    let log =
+        options.log.clone().or_else(|| options.detached.then(|| logging::default_file(&site.dir)));
+    Ok((policy_file.unwrap_or_default(), log.map(|file| outside(site, "log", &file)).transpose()?))
+}
+
+fn lock(home: &QuarantineDir, patience: Duration) -> Result<OwnedFd> {
+    let shown = escaped(&home.path);
+    if let Some(lock) = home.lock(Duration::ZERO)? {
+        return Ok(lock);
+    }
+    let device = || String::from_utf8(home.read("lock").ok()??).ok()?.trim().parse().ok();
+    if let Some(why) = device().and_then(namespaces::why_lingering) {
+        fail!("another walguard is using {shown}, and goes on {why}");
+    }
+    let Some(lock) = home.lock(patience)? else {
+        fail!(
+            "another walguard is using {shown}; unmount the mount that serves these files (it may be in another mount namespace), \
+             or wait for the command that is running"
+        );
+    };
+    Ok(lock)
+}
+
+fn check_pid_namespace() -> Result<()> {
+    if !proc::is_ours() {
+        fail!(
+            "/proc is that of another pid namespace, so callers would be taken for others; mount a new one, as with `unshare --mount-proc`"
+        );
+    }
+    if proc::is_in_own_namespace() {
+        log::warn!("{}", preflight::PID_NAMESPACE.join("; "));
+    }
+    Ok(())
+}
+
+/// A kernel without SELinux refuses these options, so they are left out there, as mount(8) does.
+fn labels(options: &MountOptions) -> String {
+    let labels = options.labels.iter().filter(|_| Path::new("/sys/fs/selinux/enforce").exists());
+    labels.map(|(name, label)| format!(",{name}=\"{label}\"")).collect()
 }
 
 fn locate(options: &MountOptions) -> Result<Site> {
@@ -150,14 +282,14 @@ fn locate(options: &MountOptions) -> Result<Site> {
     if real != dir && (real.starts_with(&dir) || dir.starts_with(&real)) {
         fail!(
             "{} and its backing directory {} overlap; choose two separate directories",
-            inert(&dir),
-            inert(&real)
+            escaped(&dir),
+            escaped(&real)
         );
     }
     if let Some(mount) = Guarded::around(&real)? {
         fail!(
             "the backing directory is in {}, which walguard already guards; give the real files",
-            inert(&mount.dir)
+            escaped(&mount.dir)
         );
     }
     preflight::refuse_mounts_below(&dir)?;
@@ -169,24 +301,43 @@ fn locate(options: &MountOptions) -> Result<Site> {
     })
 }
 
-fn refuse_bypassers(options: &MountOptions, site: &Site, root: &Dir) -> Result<()> {
+fn refuse_bypassers(
+    options: &MountOptions,
+    site: &Site,
+    root: &Dir,
+    is_shared: bool,
+) -> Result<()> {
     let launcher = options.detached.then(std::os::unix::process::parent_id);
-    let ourselves: Vec<u32> = launcher.into_iter().chain([std::process::id()]).collect();
-    let inside = preflight::processes_inside(
-        &site.real,
-        Stat::of(root).cannot("examine the directory")?.dev,
-        &ourselves,
-    );
+    let ourselves = || {
+        let peers = if is_shared { preflight::walguards() } else { Vec::new() };
+        Vec::from_iter(launcher.into_iter().chain([std::process::id()]).chain(peers))
+    };
+    let device = Stat::of(root).cannot("examine the directory")?.dev;
+    let (looks, pause) = LOOKS_INSIDE;
+    let mut inside = Vec::new();
+    for look in 1..=looks {
+        inside = preflight::processes_inside(&site.real, device, &ourselves());
+        if inside.is_empty() || options.force || look == looks {
+            break;
+        }
+        std::thread::sleep(pause);
+    }
+    for bypass in namespaces::bypasses(&site.dir) {
+        match bypass.is_direct {
+            true => inside.push(bypass.description),
+            false => log::warn!("{}, where it is not guarded", bypass.description),
+        }
+    }
     if inside.is_empty() {
         return Ok(());
     }
     let problem = format!(
         "these processes are already inside {} and would go round the guard:",
-        inert(&site.real)
+        escaped(&site.real)
     );
     if !options.force {
         fail!(
-            "{problem}\n  {}\nstop them (a shell can `cd` out) and mount again, or add --force",
+            "{problem}\n  {}\nstop them (a shell can `cd` out, and a container can be started afterwards) and mount again, or add --force",
             inside.join("\n  ")
         );
     }
@@ -202,49 +353,7 @@ fn outside(site: &Site, what: &str, file: &Path) -> Result<PathBuf> {
         .filter_map(|path| mounts::resolve(path).ok())
         .any(|path| path.starts_with(&site.dir))
     {
-        fail!("the {what} {} is inside the directory to guard; keep it elsewhere", inert(file));
+        fail!("the {what} {} is inside the directory to guard; keep it elsewhere", escaped(file));
     }
     Ok(absolute)
-}
-
-/// The kernel allows two levels of stacking. We take the second only if the first is in use.
-fn stack_depth(root: &Dir) -> u32 {
-    let stacked = [libc::OVERLAYFS_SUPER_MAGIC, libc::FUSE_SUPER_MAGIC, libc::ECRYPTFS_SUPER_MAGIC];
-    1 + u32::from(rustix::fs::fstatfs(root).is_ok_and(|fs| stacked.contains(&fs.f_type)))
-}
-
-fn why_no_passthrough(
-    options: &MountOptions,
-    terms: &Terms,
-    device: &OwnedFd,
-    home: &Home,
-) -> Option<String> {
-    if options.no_passthrough {
-        return Some("it was mounted with --no-passthrough".into());
-    }
-    if !terms.offers_passthrough {
-        return Some("it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH".into());
-    }
-    let probe = home
-        .dir
-        .open_file("lock", OFlags::RDONLY)
-        .and_then(|file| device::open_backing(device, file));
-    match probe.and_then(|id| device::close_backing(device, id)) {
-        Ok(()) => None,
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Some("it needs root (CAP_SYS_ADMIN)".into())
-        }
-        Err(error) => Some(format!("the kernel refuses it for this filesystem: {error}")),
-    }
-}
-
-fn why_not_resumable(terms: &Terms, root: &Dir) -> Option<String> {
-    match FileHandle::of(root).map(|handle| handle.open(root, OFlags::PATH)) {
-        _ if !terms.offers_resend => {
-            Some("it needs Linux 6.9, to send unanswered requests again".into())
-        }
-        Err(_) => Some("the filesystem has no file handles".into()),
-        Ok(Err(_)) => Some("it needs root (CAP_DAC_READ_SEARCH)".into()),
-        Ok(Ok(_)) => None,
-    }
 }

@@ -1,9 +1,10 @@
-//! The worker's two background loops. They are apart so that no chore delays making room.
+//! The worker's background loops. They are apart so that no chore delays making room, and no
+//! archive delays a chore.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::guard::{Guard, Writing};
+use crate::volume::{Volume, audit, rebuilds, reclaim, sharing, upkeep};
 
 /// Passthrough writes are invisible, so a filling disk is noticed only by looking.
 const TICK: Duration = Duration::from_millis(100);
@@ -11,13 +12,17 @@ const TICK: Duration = Duration::from_millis(100);
 const ROUND: Duration = Duration::from_millis(200);
 const CHORES_EVERY: Duration = Duration::from_millis(500);
 const WRITERS_EVERY: u64 = 10;
+const MOVES_EVERY: u64 = 60;
 const PRUNE_EVERY: u64 = 600;
+const AUDIT_EVERY: Duration = Duration::from_secs(5);
+/// One save that waited for a frozen disk must not put the next off for hours.
+const LONGEST_UNSAVED: Duration = Duration::from_secs(60);
 
-pub fn make_room(guard: &Guard) {
+pub fn reclaim_space(volume: &Volume) {
     let mut failure = Failure::default();
     loop {
         let started = Instant::now();
-        let swept = guard.sweep(|space_is_short| {
+        let swept = reclaim::sweep(volume, |space_is_short| {
             if !space_is_short {
                 // A commit that wakes on this core must not wait out a whole time slice.
                 std::thread::yield_now();
@@ -29,48 +34,63 @@ pub fn make_room(guard: &Guard) {
     }
 }
 
-pub fn keep_house(guard: &Guard) {
-    let (mut writing, mut failure) = (Writing::new(), Failure::default());
-    let mut next_save = Instant::now();
+pub fn do_chores(volume: &Volume) {
+    let (mut saved_writers, mut failure) = (Vec::new(), Failure::default());
+    let (mut next_save, mut unsettled) = (Instant::now(), Vec::new());
     for round in 1.. {
-        let mut done = guard
-            .store
-            .sync()
-            .and(guard.store.journal.sync())
-            .and(guard.store.home.refill_reserve());
+        let mut done = upkeep::sync(volume);
         sleep(CHORES_EVERY);
-        guard.tidy();
-        if round % PRUNE_EVERY == 0 {
-            guard.prune_history();
+        upkeep::tidy(volume);
+        done = done.and(rebuilds::review(volume)).and(upkeep::settle(volume, &mut unsettled));
+        if round % MOVES_EVERY == 0 {
+            rebuilds::release_moved(volume);
         }
-        let now = if round % WRITERS_EVERY == 0 || guard.history_has_changed() {
-            guard.writing()
-        } else {
-            writing.clone()
-        };
-        if (guard.history_has_changed() || now != writing) && Instant::now() >= next_save {
-            let started = Instant::now();
-            writing = now;
-            done = done.and(guard.save_history(writing.clone()));
-            // A large history is saved less often, and never takes over 1% of the time.
-            next_save = started + 100 * started.elapsed();
+        if round % PRUNE_EVERY == 0 {
+            upkeep::prune_history(volume);
+        }
+        let has_changed = upkeep::has_history_changed(volume);
+        if (has_changed || round % WRITERS_EVERY == 0) && Instant::now() >= next_save {
+            let (started, writers) = (Instant::now(), upkeep::writers(volume));
+            if has_changed || writers != saved_writers {
+                done = done.and(upkeep::save_history(volume, &writers));
+                // A large history is saved less often, and never takes over 1% of the time.
+                (saved_writers, next_save) =
+                    (writers, started + (100 * started.elapsed()).min(LONGEST_UNSAVED));
+            }
         }
         failure.note("keep the quarantine's own files up to date", done);
     }
 }
 
+pub fn watch_archives(volume: &Volume) {
+    let mut next_audit = Instant::now();
+    loop {
+        audit::look_ahead(volume);
+        let started = Instant::now();
+        if started >= next_audit {
+            audit::run(volume);
+            // A large archive is listed less often, and never takes over 1% of the time.
+            next_audit = started + (100 * started.elapsed()).clamp(AUDIT_EVERY, 120 * AUDIT_EVERY);
+        }
+        sleep(CHORES_EVERY);
+    }
+}
+
 /// After the unmount, when nothing is open any more.
-pub fn finish(guard: &Guard) {
-    Failure::default()
-        .note("save the history", guard.close_history().and(guard.store.journal.sync()));
+pub fn finish(volume: &Volume) {
+    if let Some(cluster) = volume.sources().cluster {
+        let _ = sharing::publish(volume, cluster);
+        Failure::default().note("tell the other hosts of the unmount", cluster.stop());
+    }
+    Failure::default().note("save the history", upkeep::finish(volume));
 }
 
 /// Says so once, and not on every round.
 #[derive(Default)]
-struct Failure(bool);
+pub struct Failure(bool);
 
 impl Failure {
-    fn note(&mut self, action: &str, result: std::io::Result<()>) {
+    pub fn note(&mut self, action: &str, result: std::io::Result<()>) {
         if let (false, Err(error)) = (std::mem::replace(&mut self.0, result.is_err()), result) {
             log::warn!("cannot {action}: {error}");
         }

@@ -14,7 +14,7 @@ use crate::sys::mapping::Words;
 macro_rules! requests {
     ($($kind:ident $name:literal)*) => {
         #[derive(Clone, Copy)]
-        pub(super) enum Kind { $($kind),* }
+        pub(super) enum RequestKind { $($kind),* }
         const NAMES: &[&str] = &[$($name),*];
     };
 }
@@ -26,7 +26,7 @@ requests! {
     Opendir "opendir" Readdir "readdir" Releasedir "releasedir" Fsyncdir "fsyncdir" Statfs "statfs"
     Setxattr "setxattr" Getxattr "getxattr" Listxattr "listxattr" Removexattr "removexattr"
     Create "create" Fallocate "fallocate" Lseek "lseek" CopyFileRange "copy_file_range"
-    Tmpfile "tmpfile"
+    Tmpfile "tmpfile" Readdirplus "readdirplus"
 }
 
 /// The upper ends of the latency buckets, in microseconds. One more bucket takes the rest.
@@ -66,7 +66,7 @@ impl Meter {
         })
     }
 
-    pub(super) fn count(&self, kind: Kind) {
+    pub(super) fn count(&self, kind: RequestKind) {
         self.counts[kind as usize].fetch_add(1, Relaxed);
     }
 

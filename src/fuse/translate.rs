@@ -1,22 +1,23 @@
 //! Between fuser's types and ours.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
     Errno, FileAttr, FileHandle, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs,
-    ReplyWrite, ReplyXattr, Request, TimeOrNow,
+    ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen,
+    ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow,
 };
 use rustix::fs::{FileType, OFlags, StatVfs};
 
-use crate::backing::{CACHE_TIME, Caller, Entry, Handle};
+use crate::backing::{CACHE_TIME, Caller, Handle, Listed, NodeAttr, ROOT};
 use crate::sys::attrs::SetTime;
 use crate::sys::creds::User;
 use crate::sys::device::LentId;
+use crate::volume::ABSENCE_TIME;
 
 /// Set in the id of a request that the kernel is sending for the second time.
-const RESENT: u64 = 1 << 63;
+pub const RESENT: u64 = 1 << 63;
 
 pub fn caller(request: &Request) -> Caller {
     // Ids are absent only on an idmapped mount, which walguard does not offer.
@@ -59,7 +60,7 @@ fn errno(error: &io::Error) -> Errno {
     }
 }
 
-fn attributes(entry: &Entry, ino: u64) -> FileAttr {
+fn attributes(entry: &NodeAttr, ino: u64) -> FileAttr {
     let stat = &entry.stat;
     FileAttr {
         ino: INodeNo(ino),
@@ -80,9 +81,58 @@ fn attributes(entry: &Entry, ino: u64) -> FileAttr {
     }
 }
 
+/// For a reply of which the kernel reads only the number and the type.
+fn no_attributes(ino: u64, kind: FileType) -> FileAttr {
+    FileAttr {
+        ino: INodeNo(ino),
+        size: 0,
+        blocks: 0,
+        atime: UNIX_EPOCH,
+        mtime: UNIX_EPOCH,
+        ctime: UNIX_EPOCH,
+        crtime: UNIX_EPOCH,
+        kind: file_type(kind),
+        perm: 0,
+        nlink: 0,
+        uid: 0,
+        gid: 0,
+        rdev: 0,
+        blksize: 0,
+        flags: 0,
+    }
+}
+
+/// Returns whether the reply is full, and has not taken it.
+pub fn add_listed(reply: &mut ReplyDirectoryPlus, listed: &Listed<'_>) -> bool {
+    let &Listed { ino, next, kind, name, .. } = listed;
+    let Some(entry) = &listed.entry else {
+        // fuser gives one number for both the inode and the node. The kernel makes no node of a dot,
+        // nor of the root's number, and some programs skip an inode of zero.
+        let ino = if name == "." || name == ".." { ino } else { ROOT };
+        let attributes = no_attributes(ino, kind);
+        return reply.add(INodeNo(ino), next, name, &Duration::ZERO, &attributes, Generation(0));
+    };
+    let (attributes, generation) =
+        (attributes(entry, entry.node), Generation(entry.generation.into()));
+    let name_time = if listed.may_cache_name { name_cache_time(entry) } else { &Duration::ZERO };
+    reply.add_with_ttls(
+        attributes.ino,
+        next,
+        name,
+        cache_time(entry),
+        name_time,
+        &attributes,
+        generation,
+    )
+}
+
 /// The quarantine changes behind the kernel's back all the time.
-fn cache_time(entry: &Entry) -> &'static Duration {
-    if entry.in_annex { &Duration::ZERO } else { &CACHE_TIME }
+fn cache_time(entry: &NodeAttr) -> &'static Duration {
+    if entry.is_hidden { &Duration::ZERO } else { &CACHE_TIME }
+}
+
+fn name_cache_time(entry: &NodeAttr) -> &'static Duration {
+    if entry.is_shared { &Duration::ZERO } else { cache_time(entry) }
 }
 
 /// A writer's close is how a crash is seen. Nobody else's needs a request.
@@ -112,13 +162,19 @@ macro_rules! respond {
 respond! {
     ReplyEmpty, |reply, ()|: () => reply.ok();
     ReplyDirectory, |reply, ()|: () => reply.ok();
+    ReplyDirectoryPlus, |reply, ()|: () => reply.ok();
     ReplyData, |reply, bytes|: Vec<u8> => reply.data(&bytes);
     ReplyWrite, |reply, length|: usize => reply.written(length as u32);
     ReplyLseek, |reply, offset|: u64 => reply.offset(offset as i64);
     // Unlike the others, this reply does not take the node's id from `ino`.
-    ReplyAttr, |reply, entry|: Entry => reply.attr(cache_time(&entry), &attributes(&entry, entry.stat.ino));
-    ReplyEntry, |reply, entry|: Entry => {
-        reply.entry(cache_time(&entry), &attributes(&entry, entry.node), Generation(entry.generation.into()));
+    ReplyAttr, |reply, entry|: NodeAttr => reply.attr(cache_time(&entry), &attributes(&entry, entry.stat.ino));
+    ReplyEntry, |reply, entry|: NodeAttr => {
+        let (attributes, generation) = (attributes(&entry, entry.node), Generation(entry.generation.into()));
+        reply.entry_with_ttls(cache_time(&entry), name_cache_time(&entry), &attributes, generation);
+    };
+    ReplyEntry, |reply, found|: Option<NodeAttr> => match found {
+        Some(entry) => reply.respond(Ok(entry)),
+        None => reply.entry(&ABSENCE_TIME, &no_attributes(0, FileType::RegularFile), Generation(0)),
     };
     ReplyOpen, |reply, handle|: std::sync::Arc<Handle> => {
         let (id, flags) = how_opened(&handle);
@@ -127,12 +183,12 @@ respond! {
             None => reply.opened(id, flags),
         }
     };
-    ReplyCreate, |reply, (entry, handle)|: (Entry, std::sync::Arc<Handle>) => {
+    ReplyCreate, |reply, (entry, handle)|: (NodeAttr, std::sync::Arc<Handle>) => {
         let (attributes, generation) = (attributes(&entry, entry.node), Generation(entry.generation.into()));
-        let (id, flags) = how_opened(&handle);
+        let ((id, flags), ttl) = (how_opened(&handle), name_cache_time(&entry));
         match &LentId::for_create(&reply, handle.info.backing_id).0 {
-            Some(backing) => reply.created_passthrough(&CACHE_TIME, &attributes, generation, id, flags, backing),
-            None => reply.created(&CACHE_TIME, &attributes, generation, id, flags),
+            Some(backing) => reply.created_passthrough(ttl, &attributes, generation, id, flags, backing),
+            None => reply.created(ttl, &attributes, generation, id, flags),
         }
     };
     // The caller either asks for the size, or says how much it has room for.

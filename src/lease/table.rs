@@ -1,198 +1,162 @@
-//! The taken leases. A change is stored first, and only then seen.
+//! The taken leases in memory, filed by the paths that they cover.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
-use super::store::LeaseStore;
-use super::{Lease, Move};
+use super::{Change, Lease, Move};
 use crate::policy::anchors::{Anchor, Anchors};
 use crate::policy::pattern::Pattern;
-use crate::policy::{Effect, Hold};
+use crate::policy::{Effect, LeaseMatch};
+use crate::sys;
 
-pub struct Leases {
-    /// Held across each change. Lock order: `store`, then `table`.
-    store: Mutex<Box<dyn LeaseStore>>,
-    table: RwLock<Table>,
-}
+/// Grows with every change to the table.
+pub type Revision = u64;
+
+/// A clone is the same table.
+#[derive(Clone, Default)]
+pub struct LeaseTable(Arc<RwLock<Filing>>);
 
 #[derive(Default)]
-struct Table {
+struct Filing {
+    revision: Revision,
     by_id: FxHashMap<Arc<str>, Filed>,
     anchors: Anchors<Arc<str>>,
     allowances: Vec<Arc<str>>,
 }
 
-struct Filed {
-    lease: Lease,
+pub(super) struct Filed {
+    pub lease: Lease,
+    /// With the contents of any directory that it matches. An allowance has none.
     glob: Option<Pattern>,
     anchors: Vec<Anchor>,
 }
 
-impl Leases {
-    pub fn load(mut store: impl LeaseStore + 'static) -> io::Result<Self> {
-        let mut table = Table::default();
-        for lease in store.load()? {
-            table.insert(lease)?;
-        }
-        Ok(Self { store: Mutex::new(Box::new(store)), table: RwLock::new(table) })
+impl LeaseTable {
+    pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> io::Result<()> {
+        let mut filing = self.0.write();
+        filing.revision += 1;
+        changes.into_iter().map(|change| filing.apply(change)).fold(Ok(()), Result::and)
     }
 
-    /// An empty table, for a reader who is not allowed to see the stored one.
-    pub fn unknown(store: impl LeaseStore + 'static) -> Self {
-        Self { store: Mutex::new(Box::new(store)), table: RwLock::default() }
+    pub fn get(&self, id: &str) -> Option<Lease> {
+        self.look_at(id, Lease::clone)
     }
 
-    pub fn len(&self) -> usize {
-        self.table.read().by_id.len()
+    pub fn all(&self) -> Vec<Lease> {
+        self.select(|filed| Some(filed.lease.clone()))
     }
 
-    /// The live leases, oldest first.
-    pub fn list(&self, now: Timestamp) -> Vec<Lease> {
-        let mut leases: Vec<_> =
-            self.table.read().by_id.values().map(|filed| filed.lease.clone()).collect();
-        leases.retain(|lease| !lease.has_ended(now));
-        leases.sort_by_key(|lease| lease.taken);
-        leases
+    pub(super) fn revision(&self) -> Revision {
+        self.0.read().revision
     }
 
-    /// The live leases on a file.
-    pub fn covering(&self, path: &Path, now: Timestamp) -> Vec<Hold> {
-        let table = self.table.read();
-        let candidates = table.anchors.candidates(path).filter_map(|id| table.by_id.get(id));
-        let live = candidates.filter(|filed| !filed.lease.has_expired(now) && filed.covers(path));
-        let mut holds: Vec<Hold> = live.map(|filed| hold(&filed.lease)).collect();
-        holds.sort_by(|a, b| a.name.cmp(&b.name));
-        holds.dedup_by(|a, b| a.name == b.name);
-        holds
+    pub(super) fn len(&self) -> usize {
+        self.0.read().by_id.len()
     }
 
-    /// The reason for the meant wipe that is under way, if one is.
-    pub fn allowance(&self, now: Timestamp) -> Option<String> {
-        let table = self.table.read();
-        let mut leases = table.allowances.iter().filter_map(|id| table.by_id.get(id));
-        leases.find(|filed| !filed.lease.has_ended(now))?.lease.allow.clone()
+    pub(super) fn look_at<T>(&self, id: &str, look: impl FnOnce(&Lease) -> T) -> Option<T> {
+        Some(look(&self.0.read().by_id.get(id)?.lease))
     }
 
-    /// Lets `change` make or alter the lease with this id. It sees `None` if there is no live one.
-    pub fn update(
-        &self,
-        id: &str,
-        now: Timestamp,
-        change: impl FnOnce(Option<Lease>) -> Option<Lease>,
-    ) -> io::Result<Option<Lease>> {
-        let mut store = self.store.lock();
-        let old = self.table.read().by_id.get(id).map(|filed| filed.lease.clone());
-        let Some(lease) = change(old.filter(|lease| !lease.has_expired(now))) else {
-            return Ok(None);
-        };
-        store.put(&lease)?;
-        self.table.write().insert(lease.clone())?;
-        Ok(Some(lease))
+    pub(super) fn select<T>(&self, pick: impl Fn(&Filed) -> Option<T>) -> Vec<T> {
+        self.0.read().by_id.values().filter_map(pick).collect()
     }
 
-    pub fn release(&self, id: &str) -> io::Result<Option<Lease>> {
-        let mut store = self.store.lock();
-        if !self.table.read().by_id.contains_key(id) {
-            return Ok(None);
-        }
-        store.remove(&[id.to_owned()])?;
-        Ok(self.table.write().remove(id))
+    pub(super) fn covering(&self, path: &Path, now: Timestamp) -> Vec<LeaseMatch> {
+        let filing = self.0.read();
+        let ids: BTreeSet<_> = filing.anchors.candidates(path).collect();
+        let candidates = ids.into_iter().filter_map(|id| filing.by_id.get(id));
+        let live = candidates.filter(|filed| filed.lease.is_in_force(now) && filed.covers(path));
+        live.map(|filed| as_match(&filed.lease)).collect()
     }
 
-    /// Drops the leases whose time or processes are over, and returns them.
-    pub fn reap(&self, now: Timestamp) -> Vec<Lease> {
-        let mut store = self.store.lock();
-        let ended = |filed: &Filed| filed.lease.has_ended(now).then(|| filed.lease.id.clone());
-        let ids: Vec<String> = self.table.read().by_id.values().filter_map(ended).collect();
-        if ids.is_empty() {
-            return Vec::new();
-        }
-        // They are just as much over at the next load, if this fails.
-        let _ = store.remove(&ids);
-        let mut table = self.table.write();
-        ids.iter().filter_map(|id| table.remove(id)).collect()
+    pub(super) fn allowances(&self) -> Vec<Lease> {
+        let filing = self.0.read();
+        let filed = filing.allowances.iter().filter_map(|id| filing.by_id.get(id));
+        filed.map(|filed| filed.lease.clone()).collect()
     }
+}
 
-    /// Extends leases to where a directory is about to be. They go on covering the old place too,
-    /// so it does no harm if the rename then fails.
-    pub fn follow(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut store = self.store.lock();
-        let followed: Vec<Lease> =
-            self.table.read().by_id.values().filter_map(|filed| filed.followed(from, to)).collect();
-        for lease in followed {
-            store.put(&lease)?;
-            self.table.write().insert(lease)?;
+fn as_match(lease: &Lease) -> LeaseMatch {
+    let effect = if lease.quiet { Effect::Quiet } else { Effect::Alarm };
+    LeaseMatch {
+        name: lease.id.clone(),
+        holder: Some(lease.holder.clone()),
+        kind: lease.kind,
+        effect,
+    }
+}
+
+impl Filing {
+    fn apply(&mut self, change: Change) -> io::Result<()> {
+        match change {
+            Change::Put(lease) => self.insert(lease)?,
+            Change::Amend { lease, dropped } => self.amend(lease, &dropped),
+            Change::Remove(ids) => ids.iter().for_each(|id| self.remove(id)),
         }
         Ok(())
     }
-}
 
-fn hold(lease: &Lease) -> Hold {
-    let effect = if lease.quiet { Effect::Quiet } else { Effect::Alarm };
-    Hold { name: lease.id.clone(), holder: Some(lease.holder.clone()), effect }
-}
-
-impl Table {
     fn insert(&mut self, lease: Lease) -> io::Result<()> {
         let id: Arc<str> = lease.id.as_str().into();
-        let glob = lease
-            .allow
-            .is_none()
-            .then(|| Pattern::glob(&lease.glob))
-            .transpose()
-            .map_err(io::Error::other)?;
+        let glob = lease.allow.is_none().then(|| Pattern::glob(&lease.glob));
+        let glob = glob.transpose().map_err(io::Error::other)?;
         self.remove(&id);
-        let mut anchors: Vec<_> =
-            lease.moves.iter().map(|moved| self.anchors.add_directory(&moved.now, &id)).collect();
-        match &glob {
-            Some(glob) => anchors.extend(self.anchors.add_glob(glob, &id)),
-            None => self.allowances.push(id.clone()),
-        }
+        let anchors = glob.iter().flat_map(|glob| self.anchors.add_glob(glob, &id)).collect();
+        lease.moves.iter().for_each(|moved| drop(self.anchors.add(Anchor::at(&moved.now), &id)));
+        self.allowances.extend(lease.allow.is_some().then(|| id.clone()));
+        let glob = glob.as_ref().map(Pattern::with_contents);
         self.by_id.insert(id, Filed { lease, glob, anchors });
         Ok(())
     }
 
-    fn remove(&mut self, id: &str) -> Option<Lease> {
-        let (id, filed) = self.by_id.remove_entry(id)?;
-        filed.anchors.iter().for_each(|anchor| self.anchors.remove(anchor, &id));
+    fn amend(&mut self, amended: Lease, dropped: &[Move]) {
+        let id: Arc<str> = amended.id.as_str().into();
+        let Some(Filed { lease, .. }) = self.by_id.get_mut(&id) else { return };
+        let mut moves = std::mem::take(&mut lease.moves);
+        for moved in dropped.iter().filter(|moved| moves.remove(moved)) {
+            self.anchors.remove(&Anchor::at(&moved.now), &id);
+        }
+        for moved in amended.moves.iter().filter(|&moved| moves.insert(moved.clone())) {
+            self.anchors.add(Anchor::at(&moved.now), &id);
+        }
+        *lease = Lease { moves, ..amended };
+    }
+
+    fn remove(&mut self, id: &str) {
+        let Some((id, filed)) = self.by_id.remove_entry(id) else { return };
+        let moves = filed.lease.moves.iter().map(|moved| Anchor::at(&moved.now));
+        moves.chain(filed.anchors).for_each(|anchor| self.anchors.remove(&anchor, &id));
         self.allowances.retain(|other| *other != id);
-        Some(filed.lease)
     }
 }
 
 impl Filed {
     fn covers(&self, path: &Path) -> bool {
         let Some(glob) = &self.glob else { return false };
-        let before = |moved: &Move| {
-            path.strip_prefix(&moved.now).is_ok_and(|rest| glob.matches(&moved.was.join(rest)))
-        };
-        glob.matches(path) || self.lease.moves.iter().any(before)
+        glob.matches(path) || self.lease.former_paths(path).any(|former| glob.matches(&former))
     }
 
-    /// The lease with what it needs to cover the same files after the rename, if it needs anything.
-    fn followed(&self, from: &Path, to: &Path) -> Option<Lease> {
-        let glob = self.glob.as_ref()?;
-        let join = |dir: &Path, rest: &Path| dir.iter().chain(rest).collect();
-        let carried =
-            self.lease.moves.iter().filter_map(|moved| match moved.now.strip_prefix(from) {
-                Ok(rest) => Some(Move { was: moved.was.clone(), now: join(to, rest) }),
-                Err(_) => Some(Move {
-                    was: join(&moved.was, from.strip_prefix(&moved.now).ok()?),
-                    now: to.into(),
-                }),
-            });
-        let needed = |moved: &Move| {
+    /// What the lease needs to cover the same files after the rename, if it needs anything.
+    pub fn follow(&self, from: &Path, to: &Path) -> Option<Change> {
+        let (glob, lease) = (self.glob.as_ref()?, &self.lease);
+        let whole = lease.former_paths(from).chain([from.into()]);
+        let whole = whole.map(|was| Move { was, now: to.into() });
+        let inner = lease.moves_into(from).filter_map(|moved| {
+            Some(Move { was: moved.was.clone(), now: sys::rebase(&moved.now, from, to)? })
+        });
+        let is_needed = |moved: &Move| {
             !glob.positions_below(&moved.was).is_subset(&glob.positions_below(&moved.now))
-                && !self.lease.moves.contains(moved)
+                && !lease.moves.contains(moved)
         };
-        let new: Vec<Move> =
-            carried.chain([Move { was: from.into(), now: to.into() }]).filter(needed).collect();
-        (!new.is_empty())
-            .then(|| Lease { moves: [&self.lease.moves[..], &new].concat(), ..self.lease.clone() })
+        let added: BTreeSet<Move> = whole.chain(inner).filter(is_needed).collect();
+        (!added.is_empty())
+            .then(|| Change::Amend { lease: lease.with_moves(added), dropped: Vec::new() })
     }
 }

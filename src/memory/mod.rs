@@ -1,8 +1,8 @@
 //! State that outlives the worker, in a memory file that the supervisor keeps open.
 //!
 //! One worker uses it at a time, and may be killed between any two instructions. A new release
-//! inherits it through `walguard upgrade`: add regions and counters at the end, and raise
-//! [`LAYOUT`] if a stored type changes.
+//! inherits it through `walguard upgrade`: add regions and counters at the end. If a stored type
+//! changes, raise [`LAYOUT`], and [`OLDEST_LAYOUT`] with it.
 
 mod table;
 
@@ -15,8 +15,10 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::sys::mapping::Words;
 pub use table::Table;
 
-/// A worker takes over only from one with the same number.
-pub const LAYOUT: u32 = 1;
+/// The tables of 1 and 2 are the same, but a mount of 2 gets READDIRPLUS requests.
+pub const LAYOUT: u32 = 2;
+/// A worker takes over only a mount whose number lies from this to [`LAYOUT`].
+pub const OLDEST_LAYOUT: u32 = 1;
 
 /// Address space, not memory: only the pages in use exist.
 const REGION_BYTES: usize = 2 << 30;
@@ -36,6 +38,19 @@ pub enum Region {
     Incidents,
     DirectoryTimes,
     Swaps,
+    Actors,
+    CrashedPrograms,
+    ClosedByCrash,
+    PastReaders,
+    MovedAside,
+    Panics,
+    RequestBuffers,
+    Alarms,
+    /// The only one that the supervisor writes.
+    Supervisor,
+    Rebuilds,
+    Writers,
+    Unshared,
 }
 
 pub struct Memory(File);
@@ -49,8 +64,12 @@ impl Memory {
 
     /// The start of a region as plain counters, all zero at first.
     pub fn words(&self, region: Region, count: usize) -> io::Result<Words> {
-        let offset = region as u64 * REGION_BYTES as u64;
-        Words::map(&self.0, offset, REGION_BYTES.min(count * 8))
+        Words::map(&self.0, self.place_of(region).1, REGION_BYTES.min(count * 8))
+    }
+
+    /// A region as plain bytes: the file, and where in it they begin.
+    pub fn place_of(&self, region: Region) -> (&File, u64) {
+        (&self.0, region as u64 * REGION_BYTES as u64)
     }
 
     /// A region as a map, with whatever the last worker left in it.
@@ -69,10 +88,4 @@ impl From<OwnedFd> for Memory {
     fn from(fd: OwnedFd) -> Self {
         Self(fd.into())
     }
-}
-
-/// A table key for something that is not a number. The same in every release.
-pub fn key<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let chain = |seed, part| xxhash_rust::xxh3::xxh3_64_with_seed(part, seed);
-    parts.into_iter().fold(0, chain)
 }

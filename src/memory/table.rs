@@ -104,6 +104,10 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         self.update(key, |slot| *slot = Some(value))
     }
 
+    pub fn extend(&self, pairs: impl IntoIterator<Item = (u64, V)>) -> io::Result<()> {
+        pairs.into_iter().try_for_each(|(key, value)| self.insert(key, value))
+    }
+
     /// Lets `change` add, alter or remove one value, atomically. It must not use this table.
     pub fn update<T>(&self, key: u64, change: impl FnOnce(&mut Option<V>) -> T) -> io::Result<T> {
         let entry = self.blocks.entry(key);

@@ -1,7 +1,7 @@
 //! Narrows thousands of globs down to the few that might match a path.
 //!
-//! Each glob is filed under a piece of text that every match must have: at its start, at its end,
-//! or as a whole component. Of those it takes the least crowded.
+//! Each glob is filed under a piece of text that every match must have: at its start, at the end
+//! of a component, or as a whole component. Of those it takes the least crowded.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +20,13 @@ enum Place {
 
 /// Where one glob was filed, to take it out again.
 pub struct Anchor(Place, Vec<u8>);
+
+impl Anchor {
+    /// For this path and all below it.
+    pub fn at(path: &Path) -> Self {
+        Self(Place::Start, path.as_os_str().as_bytes().to_vec())
+    }
+}
 
 #[derive(Debug)]
 pub struct Anchors<T> {
@@ -47,11 +54,7 @@ impl<T: Clone + PartialEq> Anchors<T> {
         filed
     }
 
-    pub fn add_directory(&mut self, dir: &Path, item: &T) -> Anchor {
-        self.add(Anchor(Place::Start, dir.join("").as_os_str().as_bytes().to_vec()), item)
-    }
-
-    fn add(&mut self, anchor: Anchor, item: &T) -> Anchor {
+    pub fn add(&mut self, anchor: Anchor, item: &T) -> Anchor {
         let Anchor(place, text) = &anchor;
         self.lengths[*place as usize].insert(text.len());
         self.filed[*place as usize].entry(text.clone()).or_default().push(item.clone());
@@ -61,30 +64,30 @@ impl<T: Clone + PartialEq> Anchors<T> {
     pub fn remove(&mut self, Anchor(place, text): &Anchor, item: &T) {
         let filed = &mut self.filed[*place as usize];
         if let Some(items) = filed.get_mut(text) {
-            items.retain(|other| other != item);
+            // One item may be filed here twice, by two anchors that are removed apart.
+            items.iter().position(|other| other == item).map(|at| items.swap_remove(at));
             if items.is_empty() {
                 filed.remove(text);
             }
         }
     }
 
-    /// Every item that might match, some of them twice.
+    /// Every item that might match the path or a directory above it, some of them twice.
     pub fn candidates<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a T> {
         let path = path.as_os_str().as_bytes();
-        let lengths = |place: Place| self.lengths[place as usize].range(..=path.len());
-        let starts = lengths(Place::Start).map(|&length| (Place::Start, &path[..length]));
-        let ends = lengths(Place::End).map(|&length| (Place::End, &path[path.len() - length..]));
-        let components = path.split(|&byte| byte == b'/').map(|name| (Place::Component, name));
-        let anchors = starts.chain(ends).chain(components);
+        let lengths = |place: Place, text: &[u8]| self.lengths[place as usize].range(..=text.len());
+        let starts = lengths(Place::Start, path).map(|&length| (Place::Start, &path[..length]));
+        let within = path.split(|&byte| byte == b'/').flat_map(move |name| {
+            let end = move |length: &usize| (Place::End, &name[name.len() - length..]);
+            lengths(Place::End, name).map(end).chain([(Place::Component, name)])
+        });
+        let anchors = starts.chain(within);
         anchors.filter_map(|(place, text)| self.filed[place as usize].get(text)).flatten()
     }
 }
 
 fn choices(parts: &[Part]) -> Vec<Anchor> {
-    let literal = |part: &Part| match part {
-        Part::Name(name) => name.literal().map(|name| name.as_bytes().to_vec()),
-        Part::AnyDepth => None,
-    };
+    let literal = |part: &Part| part.literal().map(|name| name.as_bytes().to_vec());
     let mut start: Vec<Vec<u8>> = parts.iter().map_while(literal).collect();
     if let Some(Part::Name(name)) = parts.get(start.len()) {
         start.push(name.affixes().0.to_vec());

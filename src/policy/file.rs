@@ -3,52 +3,53 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::anchors::Anchors;
+use super::catalog::{Catalog, DEFAULT_PROFILE, ReaderSpec};
+use super::cluster::{self, ClusterTable};
+use super::fields::{Field, Parsed, list, one, program, reader};
 use super::pattern::Pattern;
-use super::profiles::{self, profile_text};
+use super::rule_table::RuleTable;
 use super::units::{Amount, parse_duration};
-use super::{Condition, Effect, Kind, Mode, Policy, Retention, Rule, spelling};
+use super::{Mode, Otherwise, Policy, Retention, Rule, spelling};
+use super::{RestoreSettings, StartSettings};
 use crate::error::Error;
-use crate::text::inert;
+use crate::text::escaped;
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 1000;
-const DEFAULT_TTL: Duration = Duration::from_secs(86_400);
 
 /// What a policy is made from.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
-pub struct Source {
-    /// Where `text` came from, as inert text.
+pub struct PolicySource {
+    /// Where `text` came from, as escaped text.
     pub origin: String,
     pub text: String,
     /// From `--profile`, which wins over the file's.
     pub profile: Option<String>,
+    /// `profile` was picked by the files, in place of `auto`.
+    #[serde(default)]
+    pub is_picked: bool,
 }
-
-/// A name that `needed_by` accepts, and the keys of its `[reader.NAME]`.
-#[derive(Clone, Copy)]
-pub struct ReaderSpec {
-    pub name: &'static str,
-    pub settings: &'static [&'static str],
-}
-
-type Field = Option<Spanned<Value>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct PolicyFile {
     profile: Option<Spanned<String>>,
     mode: Option<Mode>,
     on_alarm: Option<Spanned<Value>>,
     #[serde(default)]
     quarantine: QuarantineTable,
     #[serde(default)]
-    lease: Vec<LeaseTable>,
+    restore: RestoreTable,
+    #[serde(default)]
+    start: StartTable,
+    cluster: Option<ClusterTable>,
+    #[serde(default)]
+    lease: Vec<RuleTable>,
     #[serde(default)]
     reader: BTreeMap<Spanned<String>, BTreeMap<Spanned<String>, String>>,
 }
@@ -65,55 +66,27 @@ struct QuarantineTable {
     dir: Field,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct LeaseTable {
-    name: Spanned<String>,
-    #[serde(default)]
-    kind: Kind,
-    covers: Spanned<Value>,
-    except: Field,
-    r#type: Option<Type>,
-    moves_to: Field,
-    on_delete: Option<OnDelete>,
-    #[serde(default)]
-    restore_on_lookup: bool,
-    ttl: Field,
-    #[serde(default)]
-    while_open: bool,
-    #[serde(default)]
-    after_crash: bool,
-    #[serde(default)]
-    while_unread: bool,
-    while_exists: Field,
-    while_missing: Field,
-    while_younger_than: Field,
-    after_lookup: Field,
-    needed_by: Option<Spanned<String>>,
+struct RestoreTable {
+    never: Field,
+    disregard: Field,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StartTable {
+    when: Field,
+    by: Field,
     except_by: Field,
-    except_holder_of: Field,
+    heal: Option<Spanned<bool>>,
+    move_back: Field,
+    otherwise: Option<Spanned<Otherwise>>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Type {
-    File,
-    Dir,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum OnDelete {
-    Quarantine,
-    Deny,
-}
-
-/// What is wrong, and at which bytes of the file.
-type Parsed<T> = Result<T, (Range<usize>, String)>;
-
-impl Source {
+impl PolicySource {
     pub fn new(origin: &Path, bytes: Vec<u8>, profile: Option<String>) -> Result<Self, Error> {
-        let origin = inert(origin).to_string();
+        let origin = escaped(origin).to_string();
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::Invalid(format!("{origin}: a policy file is limited to 1 MiB")));
         }
@@ -123,10 +96,11 @@ impl Source {
                 "{origin}:{line}: this is not UTF-8 text; save the file as UTF-8"
             ))
         })?;
-        Ok(Self { origin, text, profile })
+        Ok(Self { origin, text, profile, is_picked: false })
     }
 
-    pub fn parse(&self, readers: &[ReaderSpec]) -> Result<Policy, Error> {
+    pub fn parse(&self, catalog: &Catalog) -> Result<Policy, Error> {
+        let (readers, profile_text) = (&catalog.readers, |name| catalog.profile_text(name));
         let text = self.text.trim_start_matches('\u{feff}');
         let mine = |problem| located(&self.origin, text, problem);
         let file = read(text).map_err(mine)?;
@@ -137,7 +111,7 @@ impl Source {
                 (name.get_ref().as_str(), base)
             }
             (None, None) => {
-                (profiles::DEFAULT, profile_text(profiles::DEFAULT).map_err(Error::Invalid))
+                (DEFAULT_PROFILE, profile_text(DEFAULT_PROFILE).map_err(Error::Invalid))
             }
         };
         let base = base?;
@@ -146,6 +120,9 @@ impl Source {
             mode: Mode::default(),
             on_alarm: Vec::new(),
             quarantine: Retention::default(),
+            restore: RestoreSettings::default(),
+            start: StartSettings::default(),
+            cluster: None,
             rules: Vec::new(),
             by_path: Anchors::default(),
             readers: BTreeMap::new(),
@@ -161,6 +138,14 @@ impl Source {
         }
         Ok(policy)
     }
+
+    /// The same policy for a single host, in one spelling whatever its comments and layout were.
+    pub fn without_cluster(&self) -> Self {
+        let table = self.text.trim_start_matches('\u{feff}').parse::<toml::Table>();
+        let mut table = table.unwrap_or_default();
+        table.remove("cluster");
+        Self { text: table.to_string(), ..self.clone() }
+    }
 }
 
 fn line_of(text: &[u8], offset: usize) -> usize {
@@ -169,17 +154,20 @@ fn line_of(text: &[u8], offset: usize) -> usize {
 
 fn located(origin: &str, text: &str, (span, why): (Range<usize>, String)) -> Error {
     let line = line_of(text.as_bytes(), span.start);
-    let quoted: String =
-        text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(100).collect();
-    Error::Invalid(format!("{origin}:{line}: {why}\n  line {line}: {}", inert(&quoted)))
+    let whole = text.lines().nth(line - 1).unwrap_or_default();
+    if text.contains("cluster") && cluster::may_be_secret(whole) {
+        return Error::Invalid(format!("{origin}:{line}: {why}"));
+    }
+    let quoted: String = whole.trim().chars().take(100).collect();
+    Error::Invalid(format!("{origin}:{line}: {why}\n  line {line}: {}", escaped(&quoted)))
 }
 
-fn read(text: &str) -> Parsed<File> {
+fn read(text: &str) -> Parsed<PolicyFile> {
     toml::from_str(text)
         .map_err(|error| (error.span().unwrap_or_default(), spelling::reword(error.message())))
 }
 
-impl File {
+impl PolicyFile {
     fn apply(&self, policy: &mut Policy, readers: &[ReaderSpec]) -> Parsed<()> {
         policy.mode = self.mode.unwrap_or(policy.mode);
         if let Some(command) = &self.on_alarm {
@@ -190,6 +178,9 @@ impl File {
             policy.on_alarm = list(command, |word| Ok(word.to_owned()))?;
         }
         self.quarantine.apply(&mut policy.quarantine)?;
+        self.restore.apply(&mut policy.restore)?;
+        self.start.apply(&mut policy.start)?;
+        policy.cluster = self.cluster.as_ref().map(ClusterTable::settings).transpose()?;
         if let Some(extra) = self.lease.get(MAX_RULES) {
             return Err((extra.name.span(), format!("a policy is limited to {MAX_RULES} rules")));
         }
@@ -239,103 +230,44 @@ impl QuarantineTable {
     }
 }
 
-impl LeaseTable {
-    fn rule(&self, readers: &[ReaderSpec]) -> Parsed<Rule> {
-        let name = self.name.get_ref();
-        if name.is_empty() || name.len() > 128 || inert(name).to_string() != *name {
-            return Err((
-                self.name.span(),
-                "a rule's name is 1 to 128 bytes of printable text".into(),
-            ));
+impl RestoreTable {
+    fn apply(&self, to: &mut RestoreSettings) -> Parsed<()> {
+        for (field, patterns) in
+            [(&self.never, &mut to.never), (&self.disregard, &mut to.disregard)]
+        {
+            if let Some(field) = field {
+                *patterns = list(field, Pattern::parse)?;
+            }
         }
-        let covers = list(&self.covers, Pattern::parse)?;
-        let bound = |text: &str| bound_pattern(text, &covers);
-        let patterns = |field: &Field| field.as_ref().map(|field| list(field, bound)).transpose();
-        if let (Some(ttl), false, None) = (&self.ttl, self.after_crash, &self.after_lookup) {
-            let why = "`ttl` goes with `after_crash` or `after_lookup`; for an age, use `while_younger_than`";
-            return Err((ttl.span(), why.into()));
-        }
-        let ttl = one(&self.ttl, parse_duration)?.unwrap_or(DEFAULT_TTL);
-        let programs = self.except_by.as_ref().map(|field| list(field, program)).transpose()?;
-        let reader = self.needed_by.as_ref().map(|name| reader(name, readers)).transpose()?;
-        let conditions = [
-            programs.map(Condition::ExceptBy),
-            one(&self.while_younger_than, parse_duration)?.map(Condition::YoungerThan),
-            self.while_unread.then_some(Condition::Unread),
-            one(&self.after_lookup, bound)?.map(|pattern| Condition::AfterLookup(pattern, ttl)),
-            self.after_crash.then_some(Condition::AfterCrash(ttl)),
-            one(&self.while_exists, bound)?.map(Condition::Exists),
-            one(&self.while_missing, bound)?.map(Condition::Missing),
-            one(&self.except_holder_of, bound)?.map(Condition::ExceptHolderOf),
-            reader.map(|reader| Condition::NeededBy(reader.name.to_owned())),
-            self.while_open.then_some(Condition::Open),
-        ];
-        let (except, moves_to) = (patterns(&self.except)?, patterns(&self.moves_to)?);
-        Ok(Rule {
-            name: name.clone(),
-            kind: self.kind,
-            except: except.unwrap_or_default(),
-            for_dirs: self.r#type == Some(Type::Dir),
-            conditions: conditions.into_iter().flatten().collect(),
-            moves_to: moves_to.unwrap_or_default(),
-            effect: if self.on_delete == Some(OnDelete::Deny) {
-                Effect::Deny
-            } else {
-                Effect::Alarm
-            },
-            restore_on_lookup: self.restore_on_lookup,
-            covers,
-        })
+        Ok(())
     }
 }
 
-/// A pattern whose captures all get their values from each pattern in `covers`.
-fn bound_pattern(text: &str, covers: &[Pattern]) -> Result<Pattern, String> {
-    let pattern = Pattern::parse(text)?;
-    for cover in covers {
-        let bound = cover.capture_names();
-        if let Some(name) = pattern.capture_names().difference(&bound).next() {
-            let advice = spelling::unknown("capture", name, bound.iter().copied());
-            return Err(format!("<{name}> is not bound by `covers` (`{cover}`): {advice}"));
+impl StartTable {
+    fn apply(&self, to: &mut StartSettings) -> Parsed<()> {
+        if let Some(when) = &self.when {
+            // A profile's programs go with its patterns.
+            (to.when, to.by) = (list(when, Pattern::parse)?, Vec::new());
+        }
+        if let Some(by) = &self.by {
+            to.by = list(by, program)?;
+        }
+        if let Some(tools) = &self.except_by {
+            to.except_by = list(tools, program)?;
+        }
+        if let Some(dirs) = &self.move_back {
+            to.move_back = list(dirs, Pattern::parse)?;
+        }
+        to.heal = self.heal.as_ref().map_or(to.heal, |heal| *heal.get_ref());
+        to.otherwise = self.otherwise.as_ref().map_or(to.otherwise, |it| *it.get_ref());
+        let heals = self.heal.as_ref().filter(|heal| *heal.get_ref()).map(Spanned::span);
+        match heals.or(self.otherwise.as_ref().map(Spanned::span)).filter(|_| to.when.is_empty()) {
+            Some(span) => {
+                let why =
+                    "this needs `when` under [start]: a file that the daemon opens as it starts";
+                Err((span, why.into()))
+            }
+            None => Ok(()),
         }
     }
-    Ok(pattern)
-}
-
-fn program(name: &str) -> Result<String, String> {
-    match name.rsplit_once('/') {
-        Some((_, base)) => {
-            Err(format!("a program is a base name; did you mean `{}`?", inert(base)))
-        }
-        None => Ok(name.to_owned()),
-    }
-}
-
-fn reader(name: &Spanned<String>, readers: &[ReaderSpec]) -> Parsed<ReaderSpec> {
-    let unknown =
-        || spelling::unknown("reader", name.get_ref(), readers.iter().map(|reader| reader.name));
-    let found = readers.iter().find(|reader| reader.name == name.get_ref());
-    found.copied().ok_or_else(|| (name.span(), unknown()))
-}
-
-fn scalar<T>(value: &Value, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
-    match value {
-        Value::String(text) => parse(text),
-        // So that `keep_routine = 3600` is told that it lacks a unit.
-        Value::Integer(number) => parse(&number.to_string()),
-        other => Err(format!("expected a string in quotes, found this {}", other.type_str())),
-    }
-}
-
-fn one<T>(field: &Field, parse: impl Fn(&str) -> Result<T, String>) -> Parsed<Option<T>> {
-    let parse =
-        |field: &Spanned<Value>| scalar(field.get_ref(), parse).map_err(|why| (field.span(), why));
-    field.as_ref().map(parse).transpose()
-}
-
-/// A list, or one string that stands for a list of one.
-fn list<T>(field: &Spanned<Value>, parse: impl Fn(&str) -> Result<T, String>) -> Parsed<Vec<T>> {
-    let value = field.get_ref();
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    items.iter().map(|item| scalar(item, &parse).map_err(|why| (field.span(), why))).collect()
 }

@@ -1,6 +1,6 @@
 //! Messages for a word that is not one of those allowed.
 
-use crate::text::inert;
+use crate::text::escaped;
 
 /// "unknown `what` …", with the nearest valid spelling or, if none is near, all of them.
 pub fn unknown<'a>(what: &str, word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
@@ -13,7 +13,7 @@ pub fn unknown<'a>(what: &str, word: &str, valid: impl IntoIterator<Item = &'a s
         Some(_) => format!("use one of `{}`", valid.join("`, `")),
         None => "none is allowed here".to_owned(),
     };
-    format!("unknown {what} `{}`; {advice}", inert(&word))
+    format!("unknown {what} `{}`; {advice}", escaped(&word))
 }
 
 /// Rewords serde's "unknown field `x`, expected one of `a`, `b`" and its kin.
@@ -32,5 +32,5 @@ pub fn reword(message: &str) -> String {
     if message == "invalid type: map, expected a sequence" {
         return "each rule starts with [[lease]], in double brackets".to_owned();
     }
-    inert(&message.replace('\n', "; ").replace("missing field", "missing key")).to_string()
+    escaped(&message.replace('\n', "; ").replace("missing field", "missing key")).to_string()
 }

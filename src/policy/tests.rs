@@ -1,15 +1,22 @@
+use std::time::Duration;
+
+use super::units::Amount;
 use super::*;
 
 const READERS: &[ReaderSpec] = &[ReaderSpec { name: "journal", settings: &["data_dir"] }];
 
 fn parse(text: &str) -> Result<Policy, String> {
-    let source = Source::new("p.toml".as_ref(), text.into(), None);
-    source.and_then(|source| source.parse(READERS)).map_err(|error| error.to_string())
+    let generic =
+        Profile { name: "generic", text: include_str!("../../mount/profiles/generic.toml") };
+    let catalog = Catalog { profiles: vec![generic], readers: READERS.into() };
+    let source = PolicySource::new("p.toml".as_ref(), text.into(), None);
+    source.and_then(|source| source.parse(&catalog)).map_err(|error| error.to_string())
 }
 
 #[test]
 fn a_bad_policy_is_told_its_line_its_cause_and_the_nearest_spelling() {
     let rule = "[[lease]]\nname = 'a'\ncovers = 'wal/<segment>'\n";
+    let cluster = "[cluster]\netcd = 'http://etcd:2379'\n";
     let cases = [
         ("\nmdoe = 'observe'".into(), "p.toml:2: unknown key `mdoe`; did you mean `mode`?"),
         ("mode = 'observer'".into(), "p.toml:1: unknown value `observer`; did you mean `observe`?"),
@@ -42,9 +49,24 @@ fn a_bad_policy_is_told_its_line_its_cause_and_the_nearest_spelling() {
             "p.toml:4: unknown key `while_exist`; did you mean `while_exists`?",
         ),
         (format!("{rule}needed_by = 'jornal'"), "did you mean `journal`?"),
+        (format!("{rule}on = ['unlink', 'truncat']"), "p.toml:4: unknown call `truncat`; did you"),
+        (format!("{rule}expected_by = 'rm'\non_delete = 'deny'"), "both expected and denied"),
+        (format!("{rule}on = []"), "p.toml:4: `on` names no call"),
+        (format!("{rule}on = 'rmdir'"), "add `type = \"dir\"`"),
+        (format!("{rule}on = 'unlink'\ntype = 'dir'"), "removed by `rmdir`"),
+        (format!("{rule}replaced_from = '<other>'"), "p.toml:4: <other> is not bound"),
+        (format!("{rule}expected_by = '/bin/rm'"), "did you mean `rm`?"),
         (format!("{rule}ttl = '1h'"), "p.toml:4: `ttl` goes with"),
         (format!("{rule}{rule}"), "p.toml:5: an earlier rule"),
         (rule.replace("[[lease]]", "[lease]"), "double brackets"),
+        ("[cluster]\netcd = 'etcd:2379'".into(), "p.toml:2: write each address of etcd"),
+        ("[cluster]\netcd = 'http://a:2379,http://b:2379'".into(), "a string of its own"),
+        ("[cluster]\netcd = []".into(), "1 to 16 addresses"),
+        (format!("{cluster}hots = 'a'"), "p.toml:3: unknown key `hots`; did you mean `host`?"),
+        (format!("{cluster}host = '../a'"), "p.toml:3: a host's name is"),
+        (format!("{cluster}user = 'a'"), "p.toml:3: `user` needs `password_file` too"),
+        (format!("{cluster}ca = '/ca.pem'"), "must begin with https"),
+        (format!("{cluster}lost_after = '1s'"), "p.toml:3: `lost_after` must be at least 3s"),
         (rule.repeat(1001), "limited to 1000 rules"),
         ("#".repeat(2 << 20), "limited to 1 MiB"),
     ];
@@ -71,4 +93,12 @@ fn a_rule_with_the_name_of_a_profiles_rule_replaces_it() {
     let names: Vec<_> = policy.rules.iter().map(|rule| rule.name.as_str()).collect();
     assert_eq!(names, ["while_open", "after_crash"]);
     assert!(policy.rules[0].captures("a.tmp".as_ref(), false).is_none());
+}
+
+#[test]
+fn a_rule_is_for_files_or_for_directories() {
+    for (word, for_dirs) in [("file", false), ("dir", true)] {
+        let policy = parse(&format!("[[lease]]\nname = 'a'\ncovers = '*'\ntype = '{word}'"));
+        assert_eq!(policy.unwrap().rule("a").unwrap().for_dirs, for_dirs);
+    }
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-use crate::text::inert;
+use crate::text::escaped;
 
 /// Short enough to add to any present time.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let bad = |why: &str| {
-        let text = inert(text);
+        let text = escaped(text);
         format!("bad duration `{text}`: {why}; write it like \"90s\", \"1h30m\" or \"7d\"")
     };
     let text = text.trim();
@@ -38,7 +38,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 /// `G` and `GB` are powers of 1000, and `GiB` of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let bad = |why: &str| {
-        format!("bad size `{}`: {why}; write it like \"500MB\" or \"20GiB\"", inert(text))
+        format!("bad size `{}`: {why}; write it like \"500MB\" or \"20GiB\"", escaped(text))
     };
     match text.trim() {
         "0" => Ok(0),
@@ -64,7 +64,7 @@ impl Amount {
         };
         match number.trim().parse() {
             Ok(percent @ 0.0..=100.0) => Ok(Self::Percent(percent)),
-            _ => Err(format!("bad share `{}`: write it from \"0%\" to \"100%\"", inert(text))),
+            _ => Err(format!("bad share `{}`: write it from \"0%\" to \"100%\"", escaped(text))),
         }
     }
 

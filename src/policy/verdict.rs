@@ -1,11 +1,10 @@
-//! From the leases on a file to what becomes of it.
+//! The words that a verdict is given in.
 
+use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::{Facts, Policy};
 
 /// The ways in which a file's bytes can be lost.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,8 +18,28 @@ pub enum Op {
     Rename,
     Truncate,
     Punch,
-    /// It was in the way of `restore --replace`.
+    /// A restore or an undo moved it out of the way, or kept a copy of it.
     Displace,
+    /// It is opened only to be written, in place. Only a rule that names this call judges it.
+    Overwrite,
+}
+
+impl Op {
+    /// Those that a caller makes, and that a rule can name.
+    pub const CALLS: [Self; 7] = [
+        Self::Unlink,
+        Self::Rmdir,
+        Self::Replace,
+        Self::Rename,
+        Self::Truncate,
+        Self::Punch,
+        Self::Overwrite,
+    ];
+
+    /// Whether the file keeps its name, and loses bytes.
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::Truncate | Self::Punch | Self::Overwrite)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,7 +59,24 @@ pub struct Case<'a> {
     pub is_dir: bool,
     /// For [`Op::Rename`].
     pub new_path: Option<&'a Path>,
+    /// For [`Op::Replace`]: the file that takes its name.
+    pub replacement: Option<&'a Path>,
+    /// For [`Op::Truncate`] and [`Op::Punch`]: the bytes that would go.
+    pub range: Option<&'a Range<u64>>,
     pub now: Timestamp,
+}
+
+impl<'a> Case<'a> {
+    /// A plain unlink or rmdir.
+    pub fn delete(path: &'a Path, is_dir: bool, now: Timestamp) -> Self {
+        let op = if is_dir { Op::Rmdir } else { Op::Unlink };
+        Self { op, path, is_dir, new_path: None, replacement: None, range: None, now }
+    }
+
+    /// Where a truncate would end the file, unless that empties it.
+    pub fn trims_at(&self) -> Option<u64> {
+        self.range.map(|range| range.start).filter(|&start| self.op == Op::Truncate && start > 0)
+    }
 }
 
 /// What a lease does to a delete, weakest first.
@@ -52,49 +88,62 @@ pub enum Effect {
 }
 
 /// A live lease on a file.
-#[derive(Clone, Debug)]
-pub struct Hold {
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeaseMatch {
     pub name: String,
     /// `None` if a rule inferred it.
     pub holder: Option<String>,
+    pub kind: Kind,
     pub effect: Effect,
 }
 
-impl Policy {
-    /// The leases that the rules infer.
-    pub fn holds(&self, case: &Case<'_>, facts: &dyn Facts) -> Vec<Hold> {
-        let mut stretches: Vec<_> = self.by_path.candidates(case.path).collect();
-        stretches.sort_unstable_by_key(|stretch| stretch.start);
-        stretches.dedup();
-        let mut holds = Vec::new();
-        for alike in stretches.into_iter().map(|stretch| &self.rules[stretch.clone()]) {
-            let Some(captures) = alike[0].match_covers(case.path) else { continue };
-            for rule in alike {
-                if rule.judge_covered(&captures, case, facts).is_live() {
-                    holds.push(Hold { name: rule.name.clone(), holder: None, effect: rule.effect });
-                }
-            }
-        }
-        holds
-    }
-
-    /// `has_room` is asked only if the answer matters.
-    pub fn verdict(
-        &self,
-        case: &Case<'_>,
-        holds: &[Hold],
-        has_room: impl FnOnce() -> bool,
-    ) -> Verdict {
-        let ignored = || self.quarantine.ignore.iter().any(|glob| glob.matches(case.path));
-        match holds.iter().map(|hold| hold.effect).max() {
-            // Hadoop answers a refused rename with a copy and a delete.
-            Some(Effect::Deny) if !matches!(case.op, Op::Rename | Op::Replace) => Verdict::Denied,
-            Some(Effect::Deny | Effect::Alarm) => Verdict::Unsafe,
-            Some(Effect::Quiet) => Verdict::Routine,
-            None if self.quarantine.keep_routine.is_zero() || ignored() || !has_room() => {
-                Verdict::Passed
-            }
-            None => Verdict::Routine,
-        }
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Verdicts are journalled, and every call goes through as if there were no guard.
+    Observe,
 }
+
+/// What a lease keeps a file for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Recovery,
+    Archive,
+}
+
+/// What a restore would risk, least first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Safety {
+    /// The daemon has not moved on since the delete.
+    #[default]
+    Safe,
+    /// It has started or written since, and nobody knows the effect.
+    Overtaken,
+    /// It is known to do harm.
+    Harmful,
+}
+
+/// What happens to a daemon that starts while an unsafe entry remains.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Otherwise {
+    Alarm,
+    Refuse,
+}
+
+/// Displays an enum as it is spelled in policy files and JSON.
+macro_rules! display_as_serialized {
+    ($($kind:ty),*) => {$(
+        impl std::fmt::Display for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_serialized!(Mode, Kind, Op, Otherwise, Safety, Verdict);

@@ -12,11 +12,13 @@ use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Op, Verdict};
+use crate::sys::{self, Stat};
 
 const TIME_FORMAT: &str = "%Y-%m-%dT%H-%M-%SZ";
 const TIME_LENGTH: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Tier {
     Unsafe,
     Routine,
@@ -56,24 +58,35 @@ pub struct Who {
 /// One actor's run of deletes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Incident {
-    /// `TIME-PROGRAM-PID-RANDOM`. The random part keeps it unique across hosts.
+    /// `TIME-PROGRAM-PID-RANDOM`, and in a cluster then `.HOST`, with `_` for each `-` in that.
     pub id: Arc<str>,
     pub started: Timestamp,
     pub who: Who,
 }
 
 impl Incident {
-    pub fn new(started: Timestamp, who: Who) -> Self {
+    pub fn new(started: Timestamp, who: Who, host: Option<&str>) -> Self {
         let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
         let program: String = who.program.chars().map(plain).take(32).collect();
         let (time, random) = (started.strftime(TIME_FORMAT), fastrand::u32(..1 << 24));
-        Self { id: format!("{time}-{program}-{}-{random:06x}", who.pid).into(), started, who }
+        let host = host.map(|name| format!(".{}", name.replace('-', "_"))).unwrap_or_default();
+        let id = format!("{time}-{program}-{}-{random:06x}{host}", who.pid).into();
+        Self { id, started, who }
+    }
+
+    /// The host that it happened on, if that was in a cluster.
+    pub fn host(&self) -> Option<String> {
+        Some(self.id.rsplit_once('-')?.1.split_once('.')?.1.replace('_', "-"))
+    }
+
+    /// The time that an id begins with.
+    pub fn time_in(id: &str) -> Option<Timestamp> {
+        Offset::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, id.get(..TIME_LENGTH)?).ok()?).ok()
     }
 
     /// What an id says by itself.
-    pub(super) fn from_id(id: &str) -> Option<Self> {
-        let (time, rest) = id.split_at_checked(TIME_LENGTH)?;
-        let started = Offset::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, time).ok()?).ok()?;
+    pub fn from_id(id: &str) -> Option<Self> {
+        let (started, rest) = (Self::time_in(id)?, id.get(TIME_LENGTH..)?);
         let (rest, _random) = rest.strip_prefix('-')?.rsplit_once('-')?;
         let (program, pid) = rest.rsplit_once('-')?;
         let who = Who {
@@ -87,26 +100,70 @@ impl Incident {
     }
 }
 
-/// One of an incident's folders: `INCIDENT[+LAYER][+dirsDEPTH]`.
+/// Names one restore or undo.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreId(pub u32);
+
+impl RestoreId {
+    pub fn parse(text: &str) -> Option<Self> {
+        u32::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for RestoreId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+/// One of an incident's folders: `INCIDENT[+LAYER][+dirsDEPTH|+deep][+heldRESTORE]`.
 #[derive(Clone, Debug)]
 pub struct Folder {
     pub incident: Arc<Incident>,
     /// From 1. A path that is taken in one layer starts the next, so no entry replaces another.
     pub layer: u32,
-    /// If not zero, the directories this deep are entries. All others only lead to entries.
-    pub dirs_depth: u32,
+    pub contents: Contents,
+    /// The restore or undo that put its entries here.
+    pub held_for: Option<RestoreId>,
+}
+
+/// Which of a folder's inodes are entries. All its other directories only lead to entries.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Contents {
+    Files,
+    /// The directories that are this many levels down.
+    DirsAt(usize),
+    /// Directories of any depth, each wrapped in one that is named after its id. A folder for
+    /// each depth would cost a deep tree the square of its size.
+    DeepDirs,
+}
+
+impl Contents {
+    const MAX_PLAIN_DEPTH: usize = 8;
+
+    pub(super) fn for_entry(path: &Path, is_dir: bool) -> Self {
+        match is_dir.then(|| path.components().count()) {
+            None => Self::Files,
+            Some(depth @ ..=Self::MAX_PLAIN_DEPTH) => Self::DirsAt(depth),
+            Some(_) => Self::DeepDirs,
+        }
+    }
 }
 
 impl Folder {
-    pub(super) fn parse(
-        name: &str,
-        incident: impl FnOnce(&str) -> Option<Arc<Incident>>,
-    ) -> Option<Self> {
+    pub fn parse(name: &str, incident: impl FnOnce(&str) -> Option<Arc<Incident>>) -> Option<Self> {
         let mut parts = name.split('+');
-        let mut folder = Self { incident: incident(parts.next()?)?, layer: 1, dirs_depth: 0 };
+        let mut folder = Self {
+            incident: incident(parts.next()?)?,
+            layer: 1,
+            contents: Contents::Files,
+            held_for: None,
+        };
         for part in parts {
             match part.strip_prefix("dirs") {
-                Some(depth) => folder.dirs_depth = depth.parse().ok()?,
+                Some(depth) => folder.contents = Contents::DirsAt(depth.parse().ok()?),
+                None if part == "deep" => folder.contents = Contents::DeepDirs,
+                None if part.starts_with("held") => folder.held_for = RestoreId::parse(&part[4..]),
                 None => folder.layer = part.parse().ok()?,
             }
         }
@@ -117,6 +174,31 @@ impl Folder {
     pub fn path(&self, tier: Tier) -> PathBuf {
         format!("{}/{self}", tier.folder()).into()
     }
+
+    /// The directory that holds an entry's name, if that is not the copy of its parent.
+    pub(super) fn wrapper(&self, path: &Path) -> Option<String> {
+        (self.contents == Contents::DeepDirs).then(|| EntryId::new(self, path).to_string())
+    }
+
+    /// Where the entry for `path` is, relative to the folder.
+    pub fn place_of(&self, path: &Path) -> PathBuf {
+        let (parent, name) = sys::split(path);
+        self.wrapper(path).map_or_else(|| path.into(), |wrapper| parent.join(wrapper).join(name))
+    }
+
+    /// The reverse of [`Self::place_of`]. `None` for a directory that only leads to entries.
+    pub(super) fn entry_at(&self, place: &Path, is_dir: bool) -> Option<PathBuf> {
+        match self.contents {
+            _ if !is_dir => Some(place.into()),
+            Contents::Files => None,
+            Contents::DirsAt(depth) => (place.components().count() == depth).then(|| place.into()),
+            Contents::DeepDirs => {
+                let (wrapper, name) = sys::split(place);
+                let path = wrapper.parent()?.join(name);
+                (self.place_of(&path) == place).then_some(path)
+            }
+        }
+    }
 }
 
 impl fmt::Display for Folder {
@@ -125,20 +207,22 @@ impl fmt::Display for Folder {
         if self.layer > 1 {
             write!(f, "+{}", self.layer)?;
         }
-        if self.dirs_depth > 0 {
-            write!(f, "+dirs{}", self.dirs_depth)?;
-        }
-        Ok(())
+        match self.contents {
+            Contents::Files => Ok(()),
+            Contents::DirsAt(depth) => write!(f, "+dirs{depth}"),
+            Contents::DeepDirs => f.write_str("+deep"),
+        }?;
+        self.held_for.map_or(Ok(()), |restore| write!(f, "+held{restore}"))
     }
 }
 
 /// A hash of folder and path, so the layout alone gives it, and a change of tier keeps it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EntryId(pub u64);
 
 impl EntryId {
     pub fn new(folder: &Folder, path: &Path) -> Self {
-        Self(crate::memory::key([folder.to_string().as_bytes(), path.as_os_str().as_bytes()]))
+        Self(crate::hash::key([folder.to_string().as_bytes(), path.as_os_str().as_bytes()]))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -153,7 +237,7 @@ impl fmt::Display for EntryId {
 }
 
 /// Why something was saved. This is what the journal adds to the layout.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cause {
     pub op: Op,
     pub time: Timestamp,
@@ -161,6 +245,21 @@ pub struct Cause {
     pub leases: Box<[String]>,
     /// An operator has said that this delete was meant, so nothing puts it back unasked.
     pub meant: bool,
+    /// The inode, if it was leased only because readers had it open. Its alarm ends when they close it.
+    pub read_inode: Option<u64>,
+    /// It was leased, and evidence has ended its alarm, or a rule expected its delete.
+    pub settled: bool,
+    /// Its leases were all taken for an archive.
+    pub archived: bool,
+    /// A tool had overwritten it in place, so it was saved too late.
+    pub overwritten: bool,
+}
+
+impl Cause {
+    pub fn new(op: Op, time: Timestamp) -> Self {
+        let (leases, read_inode, meant, settled, archived, overwritten) = Default::default();
+        Self { op, time, leases, meant, read_inode, settled, archived, overwritten }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -180,6 +279,18 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Without what only its file can tell.
+    pub(super) fn new(tier: Tier, folder: Folder, path: &Path, cause: Cause, since: i64) -> Self {
+        let (id, is_dir) = (EntryId::new(&folder, path), folder.contents != Contents::Files);
+        let path = path.as_os_str().into();
+        Self { id, tier, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0 }
+    }
+
+    pub(super) fn on(self, stat: &Stat) -> Self {
+        let (is_dir, allocated) = (stat.is_dir(), stat.allocated());
+        Self { is_dir, ino: stat.ino, size: if is_dir { 0 } else { stat.size }, allocated, ..self }
+    }
+
     /// Where it belongs, relative to DIR.
     pub fn path(&self) -> &Path {
         Path::new(&*self.path)
@@ -187,11 +298,26 @@ impl Entry {
 
     /// Where it is, relative to the quarantine directory.
     pub fn stored(&self) -> PathBuf {
-        self.folder.path(self.tier).join(self.path())
+        self.folder.path(self.tier).join(self.folder.place_of(self.path()))
     }
 
     pub fn incident(&self) -> &Arc<Incident> {
         &self.folder.incident
+    }
+
+    /// Whether it is kept like an unsafe entry, with no alarm, so that a restore can be undone.
+    pub fn is_held(&self) -> bool {
+        self.tier == Tier::Routine && (self.folder.held_for.is_some() || self.is_displaced())
+    }
+
+    /// Whether nobody deleted it: it was in the way of a restore, or is a copy from before one.
+    pub fn is_displaced(&self) -> bool {
+        self.cause.op == Op::Displace
+    }
+
+    /// Whether what has its name is the same file, or a directory that is there again.
+    pub fn is_back_as(&self, live: &Stat) -> bool {
+        live.ino == self.ino || (live.is_dir() && self.is_dir)
     }
 
     /// Sorts the versions of one path from oldest to newest.

@@ -1,21 +1,17 @@
 //! Expiry and eviction: which entry goes next.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
-use super::index::Age;
-use super::{Entry, Store, Tier, Totals};
+use super::index::{Age, Index};
+use super::{Entry, Tier, Totals};
+use crate::policy::Retention;
 use crate::policy::units::Amount;
-use crate::policy::{Op, Retention};
 use crate::sys::Space;
-use crate::text::inert;
 
-/// A file that a restore pushed aside is kept at least this long, even with the routine tier off.
-const KEEP_DISPLACED: Duration = Duration::from_secs(3600);
 /// Each entry that a cursor passes over delays its return by this much, which bounds the CPU
 /// that goes into asking again about entries that must stay.
 const REST_PER_SKIP: Duration = Duration::from_millis(1);
@@ -43,29 +39,53 @@ impl Shortfall {
         }
     }
 
+    /// Whether the routine entries that there are could make up for one more of this size.
+    pub(super) fn can_be_met_with(
+        bytes: u64,
+        retention: &Retention,
+        totals: Totals,
+        space: &Space,
+    ) -> bool {
+        let more =
+            Totals { allocated: totals.allocated + bytes, entries: totals.entries + 1, ..totals };
+        let needed = Self::of(retention, &more, space);
+        let (entries, bytes) = totals.evictable();
+        needed.bytes <= bytes && needed.entries <= entries
+    }
+
     pub fn is_met(&self) -> bool {
         self.bytes == 0 && self.entries == 0
     }
+
+    /// Counts an entry that has gone, and the bytes that went with it.
+    pub fn reduce(&mut self, bytes: u64) {
+        self.bytes = self.bytes.saturating_sub(bytes);
+        self.entries = self.entries.saturating_sub(1);
+    }
 }
 
-/// What one round removed.
-#[derive(Default)]
-pub struct Shed {
-    pub expired: Vec<Arc<Entry>>,
-    pub evicted: Vec<Arc<Entry>>,
-    /// It stopped at its limit, so there may be more.
-    pub unfinished: bool,
-    /// See [`Store::destroy`].
-    remains: Vec<OwnedFd>,
+/// An entry that goes next, unless a lease covers it.
+pub struct Candidate {
+    pub entry: Arc<Entry>,
+    /// If not, it goes early, for want of space.
+    pub is_expired: bool,
+    pass: Pass,
 }
 
-/// Three walks from the oldest entry on, each remembering what it has passed over.
-#[derive(Default)]
-pub(super) struct Cursors {
-    routine: Cursor,
-    pinned: Cursor,
-    r#unsafe: Cursor,
+/// Three walks, each from the oldest entry on, in the order in which they are made.
+#[derive(Clone, Copy)]
+enum Pass {
+    Routine,
+    /// Only when space is short: the routine entries that the first walk had a reason to keep,
+    /// unless they are held.
+    LastResort,
+    /// Only ever by expiry.
+    Unsafe,
 }
+
+/// How far each [`Pass`] has got.
+#[derive(Default)]
+pub(super) struct Cursors([Cursor; 3]);
 
 #[derive(Default)]
 struct Cursor {
@@ -73,101 +93,57 @@ struct Cursor {
     returns: Option<Instant>,
 }
 
-impl Cursor {
-    fn next(&mut self, store: &Store, tier: Tier) -> Option<Arc<Entry>> {
-        store.state.lock().index.oldest(tier, self.after).next().cloned()
-    }
-
-    fn skip(&mut self, entry: &Entry) {
-        self.after = Some((entry.since, entry.id));
-        *self.returns.get_or_insert_with(|| Instant::now() + 100 * REST_PER_SKIP) += REST_PER_SKIP;
-    }
-}
-
-impl Store {
-    /// Has the next round look again at entries that had to stay, because a reason has ended.
-    pub fn reconsider(&self) {
-        *self.cursors.lock() = Cursors::default();
-    }
-
-    /// Whether a routine entry of this size would outlast the eviction that makes room for it.
-    pub fn has_room(&self, retention: &Retention, bytes: u64) -> bool {
-        let Ok(space) = Space::of(&self.home.dir) else { return true };
-        let mut totals = self.totals();
-        let spare = Shortfall {
-            bytes: totals.allocated - totals.unsafe_allocated,
-            entries: totals.entries - totals.r#unsafe,
-        };
-        totals.allocated += bytes;
-        totals.entries += 1;
-        let needed = Shortfall::of(retention, &totals, &space);
-        needed.bytes <= spare.bytes && needed.entries <= spare.entries
-    }
-
-    /// Looks at up to `limit` entries, and removes those that have expired or that `shortfall`
-    /// calls for. An unsafe entry only ever expires, and nothing that `is_leased` goes at all.
-    pub fn shed(
-        &self,
+impl Cursors {
+    pub fn next(
+        &mut self,
+        index: &Mutex<Index>,
         retention: &Retention,
         now: Timestamp,
-        shortfall: &mut Shortfall,
-        limit: usize,
-        is_leased: impl Fn(&Entry) -> bool,
-    ) -> Shed {
-        let Cursors { routine, pinned, r#unsafe } = &mut *self.cursors.lock();
-        for cursor in [&mut *routine, pinned, r#unsafe] {
+        is_short: bool,
+    ) -> Option<Candidate> {
+        for cursor in &mut self.0 {
             if cursor.returns.is_some_and(|returns| returns <= Instant::now()) {
                 *cursor = Cursor::default();
             }
         }
-        let older_than = |entry: &Entry, keep: Duration| {
+        let is_past = |entry: &Entry, keep: Duration| {
             now.as_microsecond().saturating_sub(entry.since) >= keep.as_micros() as i64
         };
-        let mut shed = Shed::default();
-        for _ in 0..limit {
-            let pressed = !shortfall.is_met();
-            let expired = |entry: &Arc<Entry>| older_than(entry, retention.keep_routine);
-            let (cursor, entry, is_expiry, stays) = if let Some(entry) =
-                routine.next(self, Tier::Routine).filter(|entry| pressed || expired(entry))
-            {
-                let displaced =
-                    entry.cause.op == Op::Displace && !older_than(&entry, KEEP_DISPLACED);
-                let (is_expiry, stays) = (expired(&entry), displaced || self.is_pinned(&entry));
-                (&mut *routine, entry, is_expiry, stays)
-            } else if let Some(entry) = pinned.next(self, Tier::Routine).filter(|_| pressed) {
-                (&mut *pinned, entry, false, false)
-            } else if let Some(entry) = r#unsafe
-                .next(self, Tier::Unsafe)
-                .filter(|entry| older_than(entry, retention.keep_unsafe))
-            {
-                (&mut *r#unsafe, entry, true, false)
-            } else {
-                return shed;
-            };
-            if stays
-                || is_leased(&entry)
-                || self.shed_one(&entry, is_expiry, shortfall, &mut shed).is_err()
-            {
-                cursor.skip(&entry);
+        while let Some(entry) = self.first(index, Pass::Routine) {
+            let is_expired = is_past(&entry, retention.keep_routine);
+            if !(is_expired || is_short) {
+                break;
             }
+            let is_kept_long = entry.is_held() || entry.cause.settled;
+            let stays = (is_kept_long && !is_past(&entry, retention.keep_unsafe))
+                || index.lock().has_unsafe(&entry.incident().id);
+            let candidate = Candidate { entry, is_expired, pass: Pass::Routine };
+            if !stays {
+                return Some(candidate);
+            }
+            self.pass_over(&candidate);
         }
-        Shed { unfinished: true, ..shed }
+        while let Some(entry) = self.first(index, Pass::LastResort).filter(|_| is_short) {
+            let candidate = Candidate { entry, is_expired: false, pass: Pass::LastResort };
+            if !candidate.entry.is_held() {
+                return Some(candidate);
+            }
+            self.pass_over(&candidate);
+        }
+        let entry = self.first(index, Pass::Unsafe)?;
+        let is_expired = is_past(&entry, retention.keep_unsafe);
+        is_expired.then_some(Candidate { entry, is_expired, pass: Pass::Unsafe })
     }
 
-    fn shed_one(
-        &self,
-        entry: &Arc<Entry>,
-        is_expiry: bool,
-        shortfall: &mut Shortfall,
-        shed: &mut Shed,
-    ) -> io::Result<()> {
-        let remains = self.destroy(entry);
-        shed.remains.extend(remains.inspect_err(|error| {
-            log::warn!("cannot remove {}: {error}", inert(&entry.stored()))
-        })?);
-        shortfall.bytes = shortfall.bytes.saturating_sub(entry.allocated);
-        shortfall.entries = shortfall.entries.saturating_sub(1);
-        if is_expiry { &mut shed.expired } else { &mut shed.evicted }.push(entry.clone());
-        Ok(())
+    pub fn pass_over(&mut self, Candidate { entry, pass, .. }: &Candidate) {
+        let cursor = &mut self.0[*pass as usize];
+        cursor.after = Some((entry.since, entry.id));
+        *cursor.returns.get_or_insert_with(|| Instant::now() + 100 * REST_PER_SKIP) +=
+            REST_PER_SKIP;
+    }
+
+    fn first(&self, index: &Mutex<Index>, pass: Pass) -> Option<Arc<Entry>> {
+        let tier = if matches!(pass, Pass::Unsafe) { Tier::Unsafe } else { Tier::Routine };
+        index.lock().oldest(tier, self.0[pass as usize].after).next().cloned()
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, EntryId, Tier};
+use crate::hash;
 
 /// An entry's place in the order of expiry.
 pub(super) type Age = (i64, EntryId);
@@ -25,13 +26,24 @@ pub struct Totals {
     pub bytes: u64,
     pub r#unsafe: u64,
     pub unsafe_bytes: u64,
-    /// Bytes of disk, which is what `max_size` limits.
+    /// Bytes of disk, those of the folders included, which is what `max_size` limits.
     pub allocated: u64,
     pub unsafe_allocated: u64,
+    /// The routine entries that are kept so that a restore can be undone.
+    pub held: u64,
+    pub held_allocated: u64,
+}
+
+impl Totals {
+    /// How many entries, and how many bytes of disk, could be given up for space at the most.
+    pub fn evictable(&self) -> (u64, u64) {
+        let bytes = self.allocated.saturating_sub(self.unsafe_allocated + self.held_allocated);
+        (self.entries.saturating_sub(self.r#unsafe + self.held), bytes)
+    }
 }
 
 #[derive(Default)]
-struct Tally {
+struct IncidentCounts {
     entries: u64,
     r#unsafe: u64,
     last_layer: u32,
@@ -43,13 +55,24 @@ pub(super) struct Index {
     by_age: [BTreeSet<Age>; 2],
     by_path: [BTreeSet<(Arc<OsStr>, EntryId)>; 2],
     by_inode: BTreeSet<(u64, EntryId)>,
-    incidents: FxHashMap<Arc<str>, Tally>,
+    incidents: FxHashMap<Arc<str>, IncidentCounts>,
+    /// The bytes of each directory that leads to entries, by a hash of its path.
+    folder_bytes: FxHashMap<u64, u64>,
+    /// The path of an unsafe entry that is being moved in, and may have left its place already.
+    pub arriving: Option<PathBuf>,
+    /// While the scan runs: entries that have left, which it may have seen and must not add.
+    pub departed: Option<FxHashSet<EntryId>>,
     pub totals: Totals,
 }
 
 impl Index {
     pub fn get(&self, id: EntryId) -> Option<&Arc<Entry>> {
         self.by_id.get(&id)
+    }
+
+    /// Whether the entry is still what the caller saw. Its size may have changed.
+    pub fn is_current(&self, entry: &Entry) -> bool {
+        self.get(entry.id).is_some_and(|now| (now.tier, now.since) == (entry.tier, entry.since))
     }
 
     pub fn insert(&mut self, entry: Arc<Entry>) {
@@ -70,36 +93,72 @@ impl Index {
         }
     }
 
+    /// Removes an entry whose file has left.
+    pub fn depart(&mut self, id: EntryId) {
+        self.remove(id);
+        if let Some(departed) = &mut self.departed {
+            departed.insert(id);
+        }
+    }
+
+    /// Notes what a directory at this path in the quarantine takes up now, and returns what it took.
+    pub fn set_folder_bytes(&mut self, path: &Path, bytes: u64) -> u64 {
+        let key = hash::key([path.as_os_str().as_bytes()]);
+        let before = match bytes {
+            0 => self.folder_bytes.remove(&key),
+            _ => self.folder_bytes.insert(key, bytes),
+        };
+        let change =
+            |total: &mut u64| *total = (*total + bytes).saturating_sub(before.unwrap_or(0));
+        change(&mut self.totals.allocated);
+        if path.starts_with(Tier::Unsafe.folder()) {
+            change(&mut self.totals.unsafe_allocated);
+        }
+        before.unwrap_or(0)
+    }
+
+    pub fn has_folder(&self, path: &Path) -> bool {
+        self.folder_bytes.contains_key(&hash::key([path.as_os_str().as_bytes()]))
+    }
+
     fn count(&mut self, entry: &Entry, apply: fn(u64, u64) -> u64) {
         let step = |total: &mut u64, amount| *total = apply(*total, amount);
         let (totals, incident) = (&mut self.totals, &entry.incident().id);
-        let tally = self.incidents.entry(incident.clone()).or_default();
-        tally.last_layer = tally.last_layer.max(entry.folder.layer);
-        step(&mut tally.entries, 1);
+        let counts = self.incidents.entry(incident.clone()).or_default();
+        counts.last_layer = counts.last_layer.max(entry.folder.layer);
+        step(&mut counts.entries, 1);
         step(&mut totals.entries, 1);
         step(&mut totals.bytes, entry.size);
         step(&mut totals.allocated, entry.allocated);
         if entry.tier == Tier::Unsafe {
-            step(&mut tally.r#unsafe, 1);
+            step(&mut counts.r#unsafe, 1);
             step(&mut totals.r#unsafe, 1);
             step(&mut totals.unsafe_bytes, entry.size);
             step(&mut totals.unsafe_allocated, entry.allocated);
         }
-        if tally.entries == 0 {
+        if entry.is_held() {
+            step(&mut totals.held, 1);
+            step(&mut totals.held_allocated, entry.allocated);
+        }
+        if counts.entries == 0 {
             self.incidents.remove(incident);
         }
     }
 
     pub fn last_layer(&self, incident: &str) -> u32 {
-        self.incidents.get(incident).map_or(1, |tally| tally.last_layer)
+        self.incidents.get(incident).map_or(1, |counts| counts.last_layer)
     }
 
     pub fn unsafe_incidents(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.incidents.iter().filter(|(_, tally)| tally.r#unsafe > 0).map(|(id, _)| id)
+        self.incidents.iter().filter(|(_, counts)| counts.r#unsafe > 0).map(|(id, _)| id)
     }
 
     pub fn has_unsafe(&self, incident: &str) -> bool {
-        self.incidents.get(incident).is_some_and(|tally| tally.r#unsafe > 0)
+        self.count_unsafe(incident) > 0
+    }
+
+    pub fn count_unsafe(&self, incident: &str) -> u64 {
+        self.incidents.get(incident).map_or(0, |counts| counts.r#unsafe)
     }
 
     /// A tier's entries from the oldest on, or from just past `after`.
@@ -115,14 +174,19 @@ impl Index {
         paths.filter_map(|(_, id)| self.get(*id))
     }
 
-    /// A tier's entries whose paths start with these bytes.
+    /// A tier's entries whose paths start with these bytes, from the first on or from past `after`.
     pub fn starting_with<'a>(
         &'a self,
         tier: Tier,
         prefix: &'a [u8],
-    ) -> impl Iterator<Item = &'a Arc<Entry>> {
+        after: Option<&Entry>,
+    ) -> impl Iterator<Item = &'a Arc<Entry>> + use<'a> {
+        let start = match after {
+            Some(entry) => Bound::Excluded((entry.path.clone(), entry.id)),
+            None => Bound::Included((OsStr::from_bytes(prefix).into(), FIRST)),
+        };
         self.by_path[tier as usize]
-            .range((OsStr::from_bytes(prefix).into(), FIRST)..)
+            .range((start, Bound::Unbounded))
             .take_while(move |(path, _)| path.as_bytes().starts_with(prefix))
             .filter_map(|(_, id)| self.get(*id))
     }

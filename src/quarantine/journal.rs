@@ -12,11 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use rustix::fs::{OFlags, RenameFlags};
 use serde::{Deserialize, Serialize};
 
-use super::home::JOURNAL;
-use super::{Entry, Home, LineFile, Who};
+use super::dir::JOURNAL;
+use super::{Cause, Entry, LineFile, QuarantineDir, Who};
 use crate::policy::{Op, Verdict};
 use crate::sys::{self, Dir, Space, Stat};
 use crate::text::{self, exact};
@@ -33,8 +34,13 @@ pub enum Event {
     #[default]
     Delete,
     Restore,
-    /// Put back on lookup.
+    /// Put back unasked, on a lookup or at the daemon's start.
     Heal,
+    Undo,
+    /// The daemon has started, or has been kept from it, with unsafe entries left.
+    Start,
+    /// For `on_alarm` alone: a directory has been moved aside with leased files in it.
+    Move,
     Dismiss,
     Purge,
     Expire,
@@ -68,11 +74,30 @@ pub struct Record {
     pub observed: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub meant: bool,
-    /// Inert text, for events that are not about one file.
+    /// See [`super::Cause::read_inode`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_inode: Option<u64>,
+    /// For a dismissal: it was by evidence, and not by an operator.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub settled: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub archived: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overwritten: bool,
+    /// When the entry was deleted, in a record of something later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted: Option<Timestamp>,
+    /// The restore or undo that did this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<String>,
+    /// Escaped text, for events that are not about one file.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub who: Option<Who>,
+    /// In a cluster: the host whose journal has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 impl Record {
@@ -92,18 +117,48 @@ impl Record {
         }
     }
 
+    /// The record from which a scan learns an entry's cause.
+    pub fn of_cause(event: Event, entry: &Entry) -> Self {
+        let Cause { op, time, meant, read_inode, settled, archived, overwritten, .. } = entry.cause;
+        let (op, deleted, who) = (Some(op), Some(time), Some(entry.incident().who.clone()));
+        let restore = entry.folder.held_for.map(|id| id.to_string());
+        let about = Self::about(event, entry);
+        Self {
+            op,
+            deleted,
+            meant,
+            read_inode,
+            settled,
+            archived,
+            overwritten,
+            restore,
+            who,
+            ..about
+        }
+    }
+
     fn stream(&self) -> usize {
-        let operator = matches!(self.event, Event::Dismiss | Event::Lease | Event::Policy);
+        let operator = matches!(self.event, Event::Dismiss | Event::Lease | Event::Policy)
+            || self.restore.is_some();
         if operator || self.verdict == Some(Verdict::Unsafe) { ALARMS } else { ROUTINE }
     }
 }
 
 /// How far a reader has got: the inode of each stream's current file, and an offset in it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Position([(u64, u64); 2]);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Position(Vec<(u64, u64)>);
+
+impl Default for Position {
+    /// The first release expects a pair for each of its two streams.
+    fn default() -> Self {
+        Self(vec![(0, 0); 2])
+    }
+}
+
+type Records = Box<dyn Iterator<Item = Record>>;
 
 pub struct Journal {
-    home: Home,
+    quarantine: QuarantineDir,
     /// Opened by the first record, so that a read-only command writes nothing.
     streams: [Mutex<Option<LineFile>>; 2],
     limit: u64,
@@ -112,10 +167,10 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(home: Home) -> io::Result<Self> {
-        let limit = (Space::of(&home.dir)?.bytes / 200).clamp(64 << 10, 64 << 20);
+    pub(super) fn new(quarantine: QuarantineDir) -> io::Result<Self> {
+        let limit = (Space::of(&quarantine.dir)?.bytes / 200).clamp(64 << 10, 64 << 20);
         Ok(Self {
-            home,
+            quarantine,
             streams: Default::default(),
             limit,
             unsynced_alarms: false.into(),
@@ -126,13 +181,14 @@ impl Journal {
     /// Cuts off what a crash tore.
     pub(super) fn repair(&self) -> io::Result<()> {
         for (stream, [current, _]) in self.streams.iter().zip(FILES) {
-            *stream.lock() = Some(LineFile::open(self.home.open_log(&self.dir()?, current)?)?);
+            *stream.lock() =
+                Some(LineFile::open(self.quarantine.open_log(&self.dir()?, current)?)?);
         }
         Ok(())
     }
 
     fn dir(&self) -> io::Result<Dir> {
-        self.home.dir.subdir(JOURNAL)
+        self.quarantine.own().dir.subdir(JOURNAL)
     }
 
     /// Never fails the call that it describes.
@@ -147,7 +203,11 @@ impl Journal {
 
     pub fn try_add(&self, record: &Record) -> io::Result<()> {
         crate::fault::step("journal.append")?;
-        let (line, stream) = (text::json(record)?, record.stream());
+        let line = match self.quarantine.host_name() {
+            Some(host) => text::json(&Record { host: Some(host.into()), ..record.clone() })?,
+            None => text::json(record)?,
+        };
+        let stream = record.stream();
         let [current, previous] = FILES[stream];
         let mut slot = self.streams[stream].lock();
         if slot.take_if(|file| file.length() >= self.limit).is_some() {
@@ -156,7 +216,7 @@ impl Journal {
         }
         let file = match &mut *slot {
             Some(file) => file,
-            None => slot.insert(LineFile::open(self.home.open_log(&self.dir()?, current)?)?),
+            None => slot.insert(LineFile::open(self.quarantine.open_log(&self.dir()?, current)?)?),
         };
         self.unsynced_alarms.fetch_or(stream == ALARMS, Relaxed);
         file.append(line, |_| Ok(()))
@@ -168,45 +228,87 @@ impl Journal {
             return Ok(());
         }
         let file = self.streams[ALARMS].lock().as_ref().map(|lines| lines.file().try_clone());
-        file.map_or(Ok(()), |file| file?.sync_data())
+        let synced = file.map_or(Ok(()), |file| file?.sync_data());
+        synced.inspect_err(|_| self.unsynced_alarms.store(true, Relaxed))
+    }
+
+    /// Lets other hosts see the records: see [`super::Feed::flush`].
+    pub fn flush(&self) {
+        for stream in &self.streams {
+            drop(stream.lock().as_ref().map(|lines| lines.file().try_clone()));
+        }
     }
 
     /// The records past `position` in order of time. Moves `position` to the end.
-    pub fn read(
-        &self,
-        position: &mut Position,
-    ) -> io::Result<impl Iterator<Item = Record> + use<>> {
-        let mut alarms = self.read_stream(ALARMS, position)?.peekable();
-        let mut routine = self.read_stream(ROUTINE, position)?.peekable();
-        Ok(std::iter::from_fn(move || match (alarms.peek(), routine.peek()) {
-            (Some(alarm), Some(other)) if other.time < alarm.time => routine.next(),
-            _ => alarms.next().or_else(|| routine.next()),
-        }))
+    pub fn read(&self, position: &mut Position) -> io::Result<Records> {
+        let before = std::mem::replace(position, Position(Vec::new()));
+        self.read_streams(&[ALARMS, ROUTINE], &before, position)
     }
 
-    pub(super) fn read_stream(
+    pub(super) fn read_stream(&self, stream: usize) -> io::Result<Records> {
+        self.read_streams(&[stream], &Position::default(), &mut Position::default())
+    }
+
+    /// Makes one journal of the hosts', for a quarantine that leaves its cluster.
+    pub fn merge(quarantine: &QuarantineDir) -> io::Result<()> {
+        let (journal, dir) = (Self::new(quarantine.clone())?, quarantine.dir.subdir(JOURNAL)?);
+        for (stream, [current, previous]) in FILES.into_iter().enumerate() {
+            // An attempt that was cut short has merged some already.
+            let (mut text, mut seen) = (String::new(), FxHashSet::default());
+            for record in journal.read_stream(stream)? {
+                let line = text::json(&record)? + "\n";
+                text.extend(seen.insert(crate::hash::key([line.as_bytes()])).then_some(line));
+            }
+            quarantine.write_in(&dir, current, text.as_bytes(), 0o600)?;
+            sys::optional(dir.unlink(previous))?;
+        }
+        Ok(())
+    }
+
+    /// Of this quarantine's own journal, which is from before any cluster, and of each host's.
+    fn read_streams(
         &self,
+        streams: &[usize],
+        from: &Position,
+        end: &mut Position,
+    ) -> io::Result<Records> {
+        let (hosts, mut sources) = (self.quarantine.host_names()?, Vec::new());
+        let homes = hosts.iter().map(|name| self.quarantine.home_of(name));
+        for home in [Ok(self.quarantine.clone())].into_iter().chain(homes) {
+            let home = home?;
+            for &stream in streams {
+                sources.push(self.read_files(&home.dir, stream, from, end)?.peekable());
+            }
+        }
+        Ok(Box::new(std::iter::from_fn(move || {
+            let heads = sources.iter_mut().filter_map(|it| Some((it.peek()?.time, it)));
+            heads.min_by_key(|(time, _)| *time)?.1.next()
+        })))
+    }
+
+    fn read_files(
+        &self,
+        home: &Dir,
         stream: usize,
-        position: &mut Position,
+        from: &Position,
+        end: &mut Position,
     ) -> io::Result<impl Iterator<Item = Record> + use<>> {
-        let (seen, offset) = position.0[stream];
-        let mut parts: Vec<io::Take<File>> = Vec::new();
-        // With the writer held off, both files are of one moment and end in a whole line.
+        let (mut parts, mut reached) = (Vec::<io::Take<File>>::new(), None);
+        // With the writer held off, both files are of one moment.
         let _writer = self.streams[stream].lock();
         for name in FILES[stream] {
-            let file = self.dir().and_then(|dir| dir.open_file(name, OFlags::RDONLY));
+            let file = home.subdir(JOURNAL).and_then(|dir| dir.open_file(name, OFlags::RDONLY));
             let Some(mut file) = sys::optional(file)? else { continue };
-            let stat = Stat::of(&file)?;
-            if parts.is_empty() {
-                position.0[stream] = (stat.ino, stat.size);
-            }
-            let resumed = stat.ino == seen && offset <= stat.size;
-            let start = file.seek(SeekFrom::Start(if resumed { offset } else { 0 }))?;
-            parts.push(file.take(stat.size - start));
-            if resumed {
+            let (ino, size) = (Stat::of(&file)?.ino, LineFile::whole_length(&file)?);
+            reached.get_or_insert((ino, size));
+            let resumed = from.0.iter().find(|(seen, offset)| *seen == ino && *offset <= size);
+            let start = file.seek(SeekFrom::Start(resumed.map_or(0, |(_, offset)| *offset)))?;
+            parts.push(file.take(size - start));
+            if resumed.is_some() {
                 break;
             }
         }
+        end.0.push(reached.unwrap_or_default());
         let lines = parts
             .into_iter()
             .rev()

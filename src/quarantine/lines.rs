@@ -12,8 +12,16 @@ pub struct LineFile {
 impl LineFile {
     /// Takes a file that is open for appending, and cuts off a torn last line.
     pub fn open(file: File) -> io::Result<Self> {
-        let size = file.metadata()?.len();
-        let (mut length, mut buffer) = (size, [0; 4096]);
+        let length = Self::whole_length(&file)?;
+        if length < file.metadata()?.len() {
+            file.set_len(length)?;
+        }
+        Ok(Self { file, length })
+    }
+
+    /// Up to the end of the last whole line.
+    pub fn whole_length(file: &File) -> io::Result<u64> {
+        let (mut length, mut buffer) = (file.metadata()?.len(), [0; 4096]);
         while length > 0 {
             let start = length.saturating_sub(buffer.len() as u64);
             let tail = &mut buffer[..(length - start) as usize];
@@ -24,10 +32,7 @@ impl LineFile {
                 break;
             }
         }
-        if length < size {
-            file.set_len(length)?;
-        }
-        Ok(Self { file, length })
+        Ok(length)
     }
 
     pub fn length(&self) -> u64 {
@@ -38,7 +43,7 @@ impl LineFile {
         &self.file
     }
 
-    /// Adds a line and then calls `confirm`. If either fails, the line is taken back.
+    /// Adds one or more lines and then calls `confirm`. If either fails, they are taken back.
     pub fn append(
         &mut self,
         mut line: String,

@@ -4,15 +4,15 @@ use std::io::{self, Write};
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::Home;
-use super::home::RESERVE;
+use super::QuarantineDir;
+use super::dir::RESERVE;
 use crate::sys::{Errno, ErrorExt, Space};
 
 /// Small pieces, since a hungry writer takes whatever one delete leaves over.
 const PIECES: u64 = 64;
 const PIECE_BYTES: u64 = 16 << 10;
 
-impl Home {
+impl QuarantineDir {
     /// Runs `call`, giving pieces back to the filesystem for as long as it finds the disk full.
     pub fn spending_reserve<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {

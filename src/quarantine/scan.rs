@@ -6,26 +6,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::index::Index;
 use super::journal::{ALARMS, ROUTINE};
-use super::{Cause, Entry, EntryId, Event, Folder, Incident, Position, State, Store, Tier};
+use super::notices::Notice;
+use super::{Cause, Entry, EntryId, Event, Folder, Incident, Quarantine, Tier};
 use crate::policy::Op;
+use crate::policy::units::age;
 use crate::sys::{self, Dir, Stat};
-use crate::text::inert;
+use crate::text::escaped;
 
 /// No incident lasts longer.
 const LONGEST_INCIDENT: Duration = Duration::from_secs(61);
-
-/// For each tier: `None` until it is scanned, and then why it could not be, if so.
-#[derive(Default)]
-pub(super) struct Progress {
-    outcomes: Mutex<[Option<Result<(), String>>; 2]>,
-    changed: Condvar,
-}
 
 /// What the journal remembers.
 #[derive(Default)]
@@ -34,40 +30,33 @@ struct Recollection {
     incidents: FxHashMap<Arc<str>, Arc<Incident>>,
 }
 
-impl Store {
+impl Quarantine {
     /// Indexes these tiers. Given the guarded tree, it also tidies up after a crash.
     /// Returns false if something could not be read, in which case it may be run again.
     pub fn scan(&self, tiers: &[Tier], repair: Option<&Dir>) -> bool {
         let (mut recollection, mut is_whole) = (Recollection::default(), true);
         for &tier in tiers {
             let outcome = self.scan_tier(tier, &mut recollection, repair).map_err(|error| {
-                format!("cannot read {}: {error}", inert(&self.home.path.join(tier.folder())))
+                format!("cannot read {}: {error}", escaped(&self.home.path.join(tier.folder())))
             });
             is_whole &= outcome.is_ok();
             if is_whole && tier == Tier::Routine {
-                self.state.lock().departed = None;
+                self.index.lock().departed = None;
             }
-            self.progress.outcomes.lock()[tier as usize] = Some(outcome);
-            self.progress.changed.notify_all();
+            self.scanned.finish(tier, outcome.err());
             self.reconsider();
         }
         is_whole
     }
 
-    /// Waits until the index has the whole tier.
-    pub fn await_scan(&self, tier: Tier) -> Result<(), String> {
-        let mut outcomes = self.progress.outcomes.lock();
-        self.progress
-            .changed
-            .wait_while(&mut outcomes, |outcomes| outcomes[tier as usize].is_none());
-        outcomes[tier as usize].clone().unwrap_or(Ok(()))
-    }
-
-    /// Whether the tier's scan is over by the deadline.
-    pub fn is_scanned_by(&self, tier: Tier, deadline: Instant) -> bool {
-        let mut outcomes = self.progress.outcomes.lock();
-        let waiting = |outcomes: &mut [Option<_>; 2]| outcomes[tier as usize].is_none();
-        !self.progress.changed.wait_while_until(&mut outcomes, waiting, deadline).timed_out()
+    /// Adds the entries that the index lacks.
+    pub(super) fn rescan(&self) -> io::Result<()> {
+        self.index.lock().departed.get_or_insert_default();
+        let recollection = &mut Recollection::default();
+        Tier::ALL.iter().try_for_each(|&tier| self.scan_tier(tier, recollection, None))?;
+        self.index.lock().departed = None;
+        self.reconsider();
+        Ok(())
     }
 
     fn scan_tier(
@@ -98,7 +87,7 @@ impl Store {
                 None => log::warn!(
                     "ignoring {}/{}, which walguard did not make",
                     tier.folder(),
-                    inert(&name)
+                    escaped(&name)
                 ),
             }
         }
@@ -107,17 +96,25 @@ impl Store {
 
     /// An unreadable journal costs only the details.
     fn recollect(&self, stream: usize, recollection: &mut Recollection) {
-        let records = self.journal.read_stream(stream, &mut Position::default());
-        for record in records.into_iter().flatten() {
-            let (Event::Delete | Event::Dismiss, Some(op), Some(id)) =
+        for record in self.journal.read_stream(stream).into_iter().flatten() {
+            let (Event::Delete | Event::Dismiss | Event::Undo, Some(op), Some(id)) =
                 (record.event, record.op, record.id.as_deref().and_then(EntryId::parse))
             else {
                 continue;
             };
-            let mut cause =
-                Cause { op, time: record.time, leases: record.leases.into(), meant: record.meant };
+            let mut cause = Cause {
+                leases: record.leases.into(),
+                meant: record.meant,
+                read_inode: record.read_inode,
+                settled: record.settled,
+                archived: record.archived,
+                overwritten: record.overwritten,
+                ..Cause::new(op, record.deleted.unwrap_or(record.time))
+            };
             match recollection.causes.get(&id) {
                 Some(known) if known.time > cause.time => continue,
+                // A routine delete that turned out to be unsafe has a record in each stream.
+                Some(known) if known.time == cause.time && stream == ROUTINE => continue,
                 Some(known) if record.event == Event::Dismiss => cause.time = known.time,
                 _ => {}
             }
@@ -140,38 +137,76 @@ impl Store {
         recollection: &Recollection,
         repair: Option<&Dir>,
     ) -> io::Result<()> {
-        let Some(top) = sys::optional(self.home.dir.subdir(folder.path(tier)))? else {
-            return Ok(());
-        };
+        // What looks like the leavings of a crash may be another host's change under way.
+        let is_own =
+            self.home.host.is_none() || folder.incident.host().as_deref() == self.home.host_name();
+        let (top_path, repair) = (folder.path(tier), repair.filter(|_| is_own));
+        let Some(top) = sys::optional(self.home.dir.subdir(&top_path))? else { return Ok(()) };
+        self.measure_folder(&top_path);
         let mut empty = FxHashSet::from_iter([PathBuf::new()]);
-        top.walk(|dir, path, is_dir| {
-            let (parent, name) = sys::split(path);
+        top.walk(|dir, place, is_dir| {
+            let (parent, name) = sys::split(place);
             empty.remove(parent);
-            if is_dir && path.components().count() != folder.dirs_depth as usize {
-                return Ok(empty.insert(path.to_owned()));
-            }
+            let Some(path) = folder.entry_at(place, is_dir) else {
+                self.measure_folder(&top_path.join(place));
+                return Ok(empty.insert(place.to_owned()));
+            };
             if let Some(stat) = dir.find(name)? {
-                let entry = entry(tier, folder, path, &stat, recollection);
-                let mut state = self.state.lock();
-                let left =
-                    state.departed.as_ref().is_some_and(|departed| departed.contains(&entry.id));
-                if left || state.index.get(entry.id).is_some() {
-                    return Ok(false);
-                }
-                if repair.is_some_and(|root| is_spare_link(&state, root, &entry, &stat))
-                    && dir.unlink(name).is_ok()
-                {
-                    self.depart(&mut state, &entry);
-                } else {
-                    state.index.insert(Arc::new(entry));
-                }
+                self.adopt(entry(tier, folder, &path, &stat, recollection), &stat, dir, repair);
             }
             Ok(false)
         })?;
         for dir in empty.iter().filter(|_| repair.is_some()) {
-            self.prune(&mut self.state.lock(), &folder.path(tier).join(dir));
+            self.folders.lock().prune(&top_path.join(dir));
         }
         Ok(())
+    }
+
+    fn measure_folder(&self, path: &Path) {
+        // Under the lock, so that one which has just been removed is not counted.
+        let folders = self.folders.lock();
+        if let Ok(dir) = self.home.dir.subdir(path) {
+            folders.measure(path, &dir);
+        }
+    }
+
+    /// Indexes an entry that was found in `holder`, unless a call has dealt with it meanwhile.
+    fn adopt(&self, entry: Entry, stat: &Stat, holder: &Dir, repair: Option<&Dir>) {
+        let is_new = |index: &Index| {
+            index.get(entry.id).is_none()
+                && !index.departed.as_ref().is_some_and(|departed| departed.contains(&entry.id))
+        };
+        if let Some(root) = repair.filter(|_| stat.nlink > 1 && !entry.is_dir) {
+            // Under the lock, a link that a call has just made is in the index.
+            let mut folders = self.folders.lock();
+            let is_unknown = is_new(&self.index.lock());
+            if is_unknown && self.is_spare_link(root, &entry) {
+                self.outbox.post(|| Notice::departure(&entry));
+                if holder.unlink(sys::split(entry.path()).1).is_ok() {
+                    self.depart(&mut folders, &entry);
+                    return;
+                }
+            }
+        }
+        // The last worker may have died before it had synced this.
+        if entry.tier == Tier::Unsafe && age(Timestamp::now(), stat.changed()) < LONGEST_INCIDENT {
+            self.unsynced.add(sys::split(&entry.stored()).0);
+        }
+        let mut index = self.index.lock();
+        if is_new(&index) {
+            index.insert(Arc::new(entry));
+        }
+    }
+
+    /// A replace links the old file here and then renames over it. After a crash in between, the
+    /// link is spare: the file is still in place, or the repeated call has saved it again.
+    fn is_spare_link(&self, root: &Dir, entry: &Entry) -> bool {
+        let is_twin = |other: &Arc<Entry>| {
+            (other.tier, other.path(), &other.incident().id)
+                == (entry.tier, entry.path(), &entry.incident().id)
+        };
+        root.stat(entry.path()).is_ok_and(|live| live.ino == entry.ino)
+            || self.of_inode(entry.ino).iter().any(is_twin)
     }
 }
 
@@ -185,36 +220,15 @@ fn entry(
     let id = EntryId::new(folder, path);
     let started = folder.incident.started;
     let ended = started.checked_add(LONGEST_INCIDENT).unwrap_or(started);
-    let cause = recollection.causes.get(&id).cloned().unwrap_or_else(|| Cause {
-        op: if stat.is_dir() { Op::Rmdir } else { Op::Unlink },
-        time: stat.changed().clamp(started, ended),
-        leases: Box::default(),
-        meant: false,
+    let cause = recollection.causes.get(&id).cloned().unwrap_or_else(|| {
+        let op = match folder.held_for {
+            Some(_) if tier == Tier::Routine => Op::Displace,
+            _ if stat.is_dir() => Op::Rmdir,
+            _ => Op::Unlink,
+        };
+        Cause::new(op, stat.changed().clamp(started, ended))
     });
-    Entry {
-        id,
-        tier,
-        folder: folder.clone(),
-        path: path.as_os_str().into(),
-        is_dir: stat.is_dir(),
-        // The rename that brought it into its tier set its ctime. A later change only keeps it longer.
-        since: stat.changed().max(cause.time).as_microsecond(),
-        cause,
-        ino: stat.ino,
-        size: if stat.is_dir() { 0 } else { stat.size },
-        allocated: stat.allocated(),
-    }
-}
-
-/// A replace links the old file here and then renames over it. After a crash in between, the link
-/// is spare: the file is still in place, or the repeated call has saved it again.
-fn is_spare_link(state: &State, root: &Dir, entry: &Entry, stat: &Stat) -> bool {
-    let twin = |other: &Arc<Entry>| {
-        (other.tier, other.path(), &other.incident().id)
-            == (entry.tier, entry.path(), &entry.incident().id)
-    };
-    stat.nlink > 1
-        && !entry.is_dir
-        && (root.stat(entry.path()).is_ok_and(|live| live.ino == stat.ino)
-            || state.index.of_inode(stat.ino).any(twin))
+    // The rename that brought it into its tier set its ctime. A later change only keeps it longer.
+    let since = stat.changed().max(cause.time).as_microsecond();
+    Entry::new(tier, folder.clone(), path, cause, since).on(stat)
 }

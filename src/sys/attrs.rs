@@ -9,7 +9,8 @@ use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags};
 
-use super::{Errno, ErrorExt, Stat, creds, fd_path};
+use super::fd::fd_path;
+use super::{Errno, ErrorExt, Stat, creds};
 
 pub const ACCESS_ACL: &str = "system.posix_acl_access";
 pub const DEFAULT_ACL: &str = "system.posix_acl_default";

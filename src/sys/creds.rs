@@ -1,10 +1,13 @@
 //! Acting for a caller on one thread, while the other threads stay as they are.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::LazyLock;
 
-use rustix::process::{getegid, geteuid};
-use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use rustix::process::{Gid, getegid, geteuid, getgroups};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,8 +46,10 @@ pub fn acting_as<T>(user: User, work: impl FnOnce() -> io::Result<T>) -> io::Res
     if user.uid != 0 {
         theirs.effective.remove(CapabilitySet::SYS_RESOURCE);
     }
-    let result = switch(user, theirs).and_then(|()| work());
-    switch(me, mine).and(result)
+    // The thread outlives a panic, and must not go on as this user.
+    let result = catch_unwind(AssertUnwindSafe(|| switch(user, theirs).and_then(|()| work())));
+    let restored = switch(me, mine);
+    restored.and(result.unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 fn switch(user: User, sets: CapabilitySets) -> io::Result<()> {
@@ -56,4 +61,14 @@ fn switch(user: User, sets: CapabilitySets) -> io::Result<()> {
     }
     // Leaving uid 0 drops the filesystem capabilities, so they are set last.
     Ok(set_capabilities(None, sets)?)
+}
+
+/// Runs `work` with these supplementary groups on this thread. Only root may.
+pub fn with_groups<T>(groups: &[u32], work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (mine, theirs): (_, Vec<_>) =
+        (getgroups()?, groups.iter().map(|&gid| Gid::from_raw(gid)).collect());
+    set_thread_groups(&theirs)?;
+    let result = catch_unwind(AssertUnwindSafe(work));
+    set_thread_groups(&mine)?;
+    result.unwrap_or_else(|panic| resume_unwind(panic))
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use fuser::{BackingId, ReplyCreate, ReplyOpen};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Registers `file` for passthrough. The id belongs to the mount, and outlives this process.
 pub fn open_backing(device: impl AsFd, file: impl AsFd) -> io::Result<u32> {
@@ -63,4 +64,20 @@ pub fn resend(device: impl AsFd) -> io::Result<()> {
     header[4..8].copy_from_slice(&FUSE_NOTIFY_RESEND.to_ne_bytes());
     rustix::io::write(device, &header)?;
     Ok(())
+}
+
+/// Whether the kernel still waits for the answer to a request that has been read.
+pub fn is_unanswered(device: impl AsFd, request: u64) -> bool {
+    // With the lowest bit set this answers an interrupt of the request, which changes nothing.
+    let mut header = [0; 16];
+    header[..4].copy_from_slice(&16u32.to_ne_bytes());
+    header[8..].copy_from_slice(&(request | 1).to_ne_bytes());
+    rustix::io::write(device, &header).is_ok()
+}
+
+/// False once the filesystem is unmounted, or its connection aborted.
+pub fn is_connected(device: impl AsFd) -> bool {
+    let mut device = [PollFd::new(&device, PollFlags::empty())];
+    poll(&mut device, Some(&Timespec::default())).is_err()
+        || !device[0].revents().contains(PollFlags::ERR)
 }

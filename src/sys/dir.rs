@@ -1,4 +1,4 @@
-//! An open directory. Nothing reached through one follows a symlink or climbs with `..`.
+//! An open directory. No path that is given to one follows a symlink or climbs with `..`.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -10,9 +10,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, RenameFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, RenameFlags, ResolveFlags};
 
 use super::{Errno, ErrorExt, Stat, optional};
+
+/// The longest path that one system call takes.
+const PATH_MAX: usize = 4095;
 
 #[derive(Clone, Debug)]
 pub struct Dir(Arc<OwnedFd>);
@@ -35,6 +38,11 @@ pub fn split(path: &Path) -> (&Path, &OsStr) {
     (parent, path.file_name().unwrap_or_default())
 }
 
+/// Where `path` is once `from` has become `to`. `None` if it is not at or below `from`.
+pub fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
+}
+
 impl Dir {
     /// Opens a path that the operator gave. This alone follows symlinks.
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -52,13 +60,45 @@ impl Dir {
         self.open_name(name, OFlags::PATH, 0)
     }
 
-    /// The directory at a relative path; the empty path is this one.
+    /// The directory at a relative path; the empty path is this one. A symlink gives `ENOTDIR`.
     pub fn subdir(&self, path: impl AsRef<Path>) -> io::Result<Self> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY;
-        path.as_ref().components().try_fold(self.clone(), |dir, component| match component {
-            Component::Normal(name) => Ok(dir.open_name(name, flags, 0)?.into()),
-            _ => Err(Errno::INVAL.into()),
-        })
+        let (path, flags) = (path.as_ref(), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
+        if !path.components().all(|component| matches!(component, Component::Normal(_))) {
+            return Err(Errno::INVAL.into());
+        }
+        let mut rest = path.as_os_str().as_bytes();
+        let mut dir = self.clone();
+        while !rest.is_empty() {
+            let is_slash = |byte: &u8| *byte == b'/';
+            let end = rest.get(..PATH_MAX).and_then(|most| most.iter().rposition(is_slash));
+            let (piece, more) = rest.split_at(end.map_or(rest.len(), |slash| slash + 1));
+            let piece = OsStr::from_bytes(piece);
+            dir = match fs::openat2(&dir, piece, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                Err(Errno::LOOP) => return Err(Errno::NOTDIR.into()),
+                // Before Linux 5.6, and in sandboxes of that age.
+                Err(Errno::NOSYS | Errno::PERM) => (Path::new(piece).iter())
+                    .try_fold(dir, |dir, name| dir.open_name(name, flags, 0).map(Self::from))?,
+                opened => opened?.into(),
+            };
+            rest = more;
+        }
+        Ok(dir)
+    }
+
+    /// The directory this many levels up. It fails rather than enter a mount on that directory.
+    pub fn ancestor(&self, levels: usize) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let up = |dir: Self, _| match fs::openat2(
+            &dir,
+            "..",
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_XDEV,
+        ) {
+            Err(Errno::NOSYS | Errno::PERM) => Ok(dir.open_name("..".as_ref(), flags, 0)?.into()),
+            opened => Ok(opened?.into()),
+        };
+        (0..levels).try_fold(self.clone(), up)
     }
 
     pub fn stat(&self, path: impl AsRef<Path>) -> io::Result<Stat> {
@@ -88,10 +128,23 @@ impl Dir {
         Ok(bytes)
     }
 
+    /// Where a symlink leads. `None` if that name is something else.
+    pub fn read_link(&self, name: &OsStr) -> io::Result<Option<PathBuf>> {
+        match fs::readlinkat(self, name, Vec::new()) {
+            Err(Errno::INVAL) => Ok(None),
+            target => Ok(Some(OsStr::from_bytes(target?.as_bytes()).into())),
+        }
+    }
+
     /// Makes a file that did not exist.
     pub fn create(&self, name: impl AsRef<OsStr>, mode: u32) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         Ok(self.open_name(name.as_ref(), flags, mode)?.into())
+    }
+
+    /// Gives an open inode one more name.
+    pub fn link(&self, fd: impl AsFd, name: &OsStr) -> io::Result<()> {
+        Ok(fs::linkat(fs::CWD, super::fd::fd_path(&fd), self, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 
     pub fn mkdir(&self, name: impl AsRef<OsStr>, mode: u32) -> io::Result<()> {
@@ -132,7 +185,8 @@ impl Dir {
     /// Renames, or fails with `EEXIST` if the new name is taken.
     pub fn move_to(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
         match self.rename(name, to, new, RenameFlags::NOREPLACE) {
-            // A filesystem without the flag. Our callers' locks cover the gap.
+            // A filesystem without the flag. Our callers' locks cover the gap on this host. A link
+            // would close it for all, but NFS keeps a `.nfs` name for an open file that is unlinked.
             Err(error) if error.is(Errno::INVAL) => match to.find(new)? {
                 Some(_) => Err(Errno::EXIST.into()),
                 None => self.rename(name, to, new, RenameFlags::empty()),
@@ -142,10 +196,11 @@ impl Dir {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.readable()?.sync_all()
+        Ok(fs::fsync(self.readable()?)?)
     }
 
-    fn readable(&self) -> io::Result<File> {
+    /// The same directory, by a descriptor that is not `O_PATH`.
+    pub fn readable(&self) -> io::Result<Self> {
         Ok(self.open_name(OsStr::new("."), OFlags::RDONLY, 0)?.into())
     }
 
@@ -176,6 +231,12 @@ impl Dir {
             ControlFlow::Continue(())
         })?;
         Ok(names)
+    }
+
+    /// Every name that is text, with those that another host has only just made.
+    pub fn names_afresh(&self) -> io::Result<Vec<String>> {
+        Stat::afresh(self)?;
+        Ok(self.list()?.into_iter().filter_map(|(name, _)| name.into_string().ok()).collect())
     }
 
     pub fn is_empty(&self) -> io::Result<bool> {

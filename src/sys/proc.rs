@@ -5,7 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::param::clock_ticks_per_second;
+use rustix::time::{ClockId, clock_gettime};
 
 const PF_EXITING: u64 = 0x4;
 const PF_FORKNOEXEC: u64 = 0x40;
@@ -20,12 +25,20 @@ pub struct Task {
     pub image: (u64, u64),
     /// As `waitpid` would report it, once the task is exiting.
     pub exit_status: u64,
+    /// Where it last ran.
+    pub core: usize,
     flags: u64,
 }
 
 impl Task {
     pub fn read(pid: u32) -> Option<Self> {
         TaskFile::open(pid)?.read()
+    }
+
+    /// How long ago it started.
+    pub fn age(&self) -> Duration {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        uptime.saturating_sub(Duration::from_secs(self.started) / clock_ticks_per_second() as u32)
     }
 
     pub fn is_exiting(&self) -> bool {
@@ -51,16 +64,26 @@ impl TaskFile {
         let length = self.0.read_at(&mut buffer, 0).ok()?;
         // The second field is a name in brackets, and may hold anything.
         let after_name = buffer[..length].rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().collect();
+        let mut fields = Vec::with_capacity(64);
+        fields.extend(str::from_utf8(after_name).ok()?.split_ascii_whitespace());
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Task {
             parent: field(4)? as u32,
             flags: field(9)?,
             started: field(22)?,
             image: (field(26)?, field(28)?),
+            core: field(39)? as usize,
             exit_status: field(52)?,
         })
     }
+}
+
+/// A process, and then each of its ancestors.
+pub fn lineage(pid: u32) -> impl Iterator<Item = (u32, Task)> {
+    /// A number that is used again meanwhile could close a loop.
+    const MAX_DEPTH: usize = 256;
+    let read = |pid| Some((pid, Task::read(pid)?));
+    std::iter::successors(read(pid), move |(_, task)| read(task.parent)).take(MAX_DEPTH)
 }
 
 /// The start of one of a process's files.
@@ -84,8 +107,21 @@ pub fn process_of(tid: u32) -> Option<u32> {
     Some(*numbers(&read(tid, "status", 1024)?, "Tgid").first()? as u32)
 }
 
-pub fn has_group(tid: u32, gid: u32) -> bool {
-    read(tid, "status", 1 << 20).is_some_and(|text| numbers(&text, "Groups").contains(&gid.into()))
+/// A thread's supplementary groups.
+pub fn groups(tid: u32) -> Vec<u32> {
+    let status = read(tid, "status", 1 << 20).unwrap_or_default();
+    numbers(&status, "Groups").into_iter().map(|gid| gid as u32).collect()
+}
+
+/// Whether this process is in a pid namespace below the machine's, and so sees only some others.
+pub fn is_in_own_namespace() -> bool {
+    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != FIRST_NAMESPACE)
+}
+
+/// Whether `/proc` numbers processes as the kernel does for this one.
+pub fn is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|pid| pid == Path::new(&std::process::id().to_string()))
 }
 
 /// An open `/proc/PID/statm`.
@@ -108,13 +144,16 @@ impl MemoryFile {
 
 /// The base name of the executable, or failing that the name that the process goes by.
 pub fn program(pid: u32) -> Option<OsString> {
-    let name = match fs::read_link(format!("/proc/{pid}/exe")) {
-        Ok(path) => path.file_name()?.as_bytes().to_vec(),
-        Err(_) => read(pid, "comm", 64)?.trim_ascii_end().to_vec(),
-    };
+    let Ok(path) = fs::read_link(format!("/proc/{pid}/exe")) else { return short_name(pid) };
+    let name = path.file_name()?.as_bytes();
     // A package upgrade replaces the executable under a running daemon.
-    let name = name.strip_suffix(b" (deleted)").unwrap_or(&name);
+    let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
     Some(OsString::from_vec(name.to_vec()))
+}
+
+/// The name that the process goes by, which is all that is left of its program once it is exiting.
+pub fn short_name(pid: u32) -> Option<OsString> {
+    Some(OsString::from_vec(read(pid, "comm", 64)?.trim_ascii_end().to_vec()))
 }
 
 /// The first `limit` bytes of the command line, with spaces between the arguments.
@@ -132,22 +171,6 @@ pub fn systemd_unit(pid: u32) -> Option<String> {
     Some(unit.to_owned())
 }
 
-/// An open `/proc/loadavg`.
-pub struct Load(File);
-
-impl Load {
-    pub fn open() -> Option<Self> {
-        File::open("/proc/loadavg").ok().map(Self)
-    }
-
-    /// How many of the machine's tasks have a core or are waiting for one, at this instant.
-    pub fn runnable(&self) -> Option<usize> {
-        let mut buffer = [0; 96];
-        let length = self.0.read_at(&mut buffer, 0).ok()?;
-        str::from_utf8(&buffer[..length]).ok()?.split([' ', '/']).nth(3)?.parse().ok()
-    }
-}
-
 pub fn pids() -> io::Result<Vec<u32>> {
     let names = fs::read_dir("/proc")?.filter_map(|entry| Some(entry.ok()?.file_name()));
     Ok(names.filter_map(|name| name.to_str()?.parse().ok()).collect())
@@ -156,7 +179,8 @@ pub fn pids() -> io::Result<Vec<u32>> {
 /// A file that a process holds, as a descriptor or as its working directory.
 pub struct Held {
     pub path: PathBuf,
-    link: PathBuf,
+    /// Opening this reaches it, in any mount namespace.
+    pub link: PathBuf,
 }
 
 impl Held {
@@ -172,6 +196,11 @@ fn identity(link: &Path) -> Option<(u64, u64)> {
     Some((makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino))
 }
 
+pub fn working_dir(pid: u32) -> Option<Held> {
+    let link = PathBuf::from(format!("/proc/{pid}/cwd"));
+    Some(Held { path: fs::read_link(&link).ok()?, link })
+}
+
 /// The working directory and every open file of a process.
 pub fn held_files(pid: u32) -> io::Result<Vec<Held>> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().map(|entry| entry.path());
@@ -183,4 +212,31 @@ pub fn held_files(pid: u32) -> io::Result<Vec<Held>> {
 pub fn has_open(pid: u32, inode: (u64, u64)) -> io::Result<bool> {
     let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
     Ok(descriptors.any(|entry| identity(&entry.path()) == Some(inode)))
+}
+
+/// Every descriptor on this device that is open for writing, as its inode and its process.
+pub fn writers_on(device: u64) -> Vec<(u64, u32)> {
+    let of_process = |pid: u32| {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        descriptors.filter_map(move |link| {
+            let (_, ino) = identity(&link.path()).filter(|(on, _)| *on == device)?;
+            // The link's own mode says how the file was opened.
+            (link.metadata().ok()?.mode() & 0o200 != 0).then_some((ino, pid))
+        })
+    };
+    pids().unwrap_or_default().into_iter().flat_map(of_process).collect()
+}
+
+/// If a process has that inode mapped, whether it can write to the file that way.
+pub fn mapping_of(pid: u32, (device, ino): (u64, u64)) -> Option<bool> {
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    let (wanted, maps) = (format!("{major:02x}:{minor:02x} {ino} "), read(pid, "maps", u64::MAX)?);
+    let is_writable = |line: &[u8]| {
+        // The addresses, the permissions and the offset come before the device and the inode.
+        let mut fields = line.splitn(4, |&byte| byte == b' ');
+        let permissions = fields.nth(1)?;
+        let is_it = fields.nth(1)?.starts_with(wanted.as_bytes());
+        is_it.then(|| permissions.contains(&b'w') && permissions.contains(&b's'))
+    };
+    maps.split(|&byte| byte == b'\n').filter_map(is_writable).max()
 }

@@ -34,8 +34,17 @@ impl Stat {
         Self::at(fd, OsStr::new(""))
     }
 
+    /// On a network filesystem this asks the server, and so also renews a directory's cached names.
+    pub fn afresh(fd: impl AsFd) -> io::Result<Self> {
+        Self::with_flags(fd, OsStr::new(""), AtFlags::STATX_FORCE_SYNC)
+    }
+
     pub(super) fn at(dir: impl AsFd, name: &OsStr) -> io::Result<Self> {
-        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+        Self::with_flags(dir, name, AtFlags::empty())
+    }
+
+    fn with_flags(dir: impl AsFd, name: &OsStr, flags: AtFlags) -> io::Result<Self> {
+        let flags = flags | AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
         let raw = statx(dir, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let has_btime = raw.stx_mask & StatxFlags::BTIME.bits() != 0;
         Ok(Self {
@@ -57,6 +66,10 @@ impl Stat {
         })
     }
 
+    pub fn has_other_names(&self) -> bool {
+        self.nlink > 1 && !self.is_dir()
+    }
+
     pub fn is_dir(&self) -> bool {
         self.kind == FileType::Directory
     }
@@ -73,6 +86,15 @@ impl Stat {
     /// When the inode was last renamed, written or otherwise changed. No call can set this.
     pub fn changed(&self) -> Timestamp {
         Timestamp::try_from(self.ctime).unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn modified(&self) -> Timestamp {
+        Timestamp::try_from(self.mtime).unwrap_or(Timestamp::MAX)
+    }
+
+    /// When the file was last written, or made. A time that was set ahead does not count.
+    pub fn written(&self) -> Timestamp {
+        self.modified().max(self.born().unwrap_or_default()).min(self.changed())
     }
 
     /// When the inode was made, where the filesystem records that. No call can set this.

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use super::{Check, Finding, listing};
-use crate::daemon::Status;
-use crate::daemon::client::Target;
+use crate::cli::protect::ties;
+use crate::daemon::client::{Target, disk_is_stuck};
+use crate::daemon::{Status, namespaces};
 use crate::error::Error;
 use crate::policy::Mode;
+use crate::readers::{Check, Diagnosis, listing};
 use crate::sys::{Dir, Stat, creds, proc};
-use crate::text::{self, inert, shell_word};
+use crate::text::{self, escaped, shell_word};
 
 const GUARD: Check = Check("guard");
 const PROCESSES: Check = Check("processes");
 
-pub fn silent(target: &Target, error: &Error) -> Finding {
+pub fn silent(target: &Target, error: &Error) -> Diagnosis {
     let dir = shell_word(&target.dir);
     if target.mount.as_ref().is_some_and(|mount| mount.is_dead()) {
         return GUARD.problem(
@@ -24,10 +25,21 @@ pub fn silent(target: &Target, error: &Error) -> Finding {
     GUARD.problem_from(error, "run doctor as root, and read the guard's log")
 }
 
-pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Finding> {
+pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Diagnosis> {
     let dir = shell_word(&target.dir);
-    let unguarded =
-        || GUARD.note("nothing guards this directory", format!("`walguard mount {dir}`"));
+    let unguarded = || {
+        let fix = format!("`{}`", target.start_command());
+        match target.is_wanted() {
+            true => GUARD.problem(
+                "a guard should be running here, and is not",
+                format!("stop the daemon, and run {fix}"),
+            ),
+            false => GUARD.note(
+                "nothing guards this directory",
+                format!("`walguard protect {dir}`, or by hand {fix} with its profile"),
+            ),
+        }
+    };
     let Some(status) = status else { return vec![unguarded()] };
     let (state, ours) = (&status.state, env!("CARGO_PKG_VERSION"));
     let mut findings = vec![match (status.mounted, state.mode) {
@@ -35,9 +47,20 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Finding> {
         (true, Mode::Enforce) => GUARD.ok("serving, in enforce mode"),
         (true, Mode::Observe) => GUARD.note(
             "it only observes, so deletes really delete",
-            format!("read `walguard log {dir} --summary`, set mode = \"enforce\" and run `walguard reload {dir}`"),
+            format!(
+                "read `walguard log {dir} --summary`, and then {}",
+                ties::how_to_enforce(&target.dir)
+            ),
         ),
     }];
+    if status.mounted {
+        findings.extend(ties::loose_units(&target.dir, state.mode));
+    }
+    if status.waiting_for_disk > 0 {
+        let stuck = disk_is_stuck(status.waiting_for_disk, &target.dir);
+        let (found, fix) = stuck.rsplit_once("; ").unwrap_or_default();
+        findings.push(GUARD.note(found, fix));
+    }
     let count = state.quarantine.totals.r#unsafe;
     if count > 0 {
         let files =
@@ -47,22 +70,25 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Finding> {
     }
     if let Some(reason) = &state.allow {
         let fix = format!("when the wipe is over, release it; see `walguard lease list {dir}`");
-        findings.push(GUARD.note(format!("the rules are resting: {}", inert(reason)), fix));
+        findings.push(GUARD.note(format!("the rules are resting: {}", escaped(reason)), fix));
     }
     if status.mounted && status.version != ours {
         let found =
-            format!("the worker is version {}, and {ours} is installed", inert(&status.version));
+            format!("the worker is version {}, and {ours} is installed", escaped(&status.version));
         findings.push(GUARD.note(found, format!("`walguard upgrade {dir}`")));
     }
     findings
 }
 
 /// Whoever holds one of the real files, and not the mount's view of it.
-pub fn processes(target: &Target, serving: Option<&Status>) -> Finding {
+pub fn processes(target: &Target, serving: Option<&Status>) -> Diagnosis {
     let real = serving.and_then(|status| status.backing.as_deref()).map_or(&*target.dir, Path::new);
     let guards = serving.map_or([None; 2], |status| [status.worker_pid, status.supervisor_pid]);
     let holders = real_device(real, guards[0]).map(|device| {
-        let ours: Vec<u32> = guards.into_iter().flatten().chain([std::process::id()]).collect();
+        let mut ours: Vec<u32> = guards.into_iter().flatten().chain([std::process::id()]).collect();
+        if serving.is_some_and(|status| status.state.cluster.is_some()) {
+            ours.extend(crate::daemon::walguards());
+        }
         crate::daemon::processes_inside(real, device, &ours)
     });
     match holders {
@@ -76,6 +102,18 @@ pub fn processes(target: &Target, serving: Option<&Status>) -> Finding {
         ),
         Some(_) if creds::is_root() => PROCESSES.ok("none holds the real files"),
         _ => PROCESSES.note("not every process can be examined", "run doctor as root, on the host"),
+    }
+}
+
+/// Containers and bind mounts that have the real files.
+pub fn other_views(target: &Target) -> Option<Diagnosis> {
+    let bypasses = namespaces::bypasses(&target.dir);
+    let views: Vec<String> = bypasses.iter().map(|it| it.description.clone()).collect();
+    let found = listing("what is deleted by way of these goes round a guard:", &views);
+    let fix = "start such a container after the guard, and bind the directory again after it";
+    match bypasses.iter().map(|it| it.is_direct).max()? {
+        true if target.mount.is_some() => Some(PROCESSES.problem(found, fix)),
+        _ => Some(PROCESSES.note(found, fix)),
     }
 }
 

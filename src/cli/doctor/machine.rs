@@ -2,67 +2,83 @@
 
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::{Check, Finding, listing};
 use crate::daemon::client::Target;
-use crate::daemon::{Status, mountpoint};
+use crate::daemon::{PID_NAMESPACE, Status, mountpoint, refuse_squashed_root};
 use crate::error::{Cannot, Result};
 use crate::policy::Retention;
-use crate::sys::{Dir, FileHandle, Space, creds, mounts};
-use crate::text::{inert, shell_word, size};
+use crate::readers::{Check, Diagnosis, listing};
+use crate::sys::{Dir, FileHandle, Space, creds, mounts, proc};
+use crate::text::{escaped, shell_word, size};
 
 const KERNEL: Check = Check("kernel");
 const PRIVILEGES: Check = Check("privileges");
 const FILESYSTEM: Check = Check("filesystem");
 const SPACE: Check = Check("space");
 
-/// The first with FUSE passthrough, and with requests that can be sent again.
+/// The first with FUSE passthrough.
 const GOOD_KERNEL: (u32, u32) = (6, 9);
 
 /// A mount knows for certain what it was granted.
-pub fn as_mounted(status: &Status) -> Vec<Finding> {
+pub fn as_mounted(status: &Status) -> Vec<Diagnosis> {
     let fix = "with the daemon stopped, mount again as root on Linux 6.9 or later";
     let passthrough = match &status.passthrough_note {
         None => KERNEL.ok("reads and writes go straight to the real files"),
-        Some(why) => KERNEL
-            .note(format!("reads and writes are slower without passthrough: {}", inert(why)), fix),
+        Some(why) => KERNEL.note(
+            format!("reads and writes are slower without passthrough: {}", escaped(why)),
+            fix,
+        ),
     };
     let resumable = match &status.resumable_note {
         None => KERNEL.ok("the worker can crash or be upgraded under a running daemon"),
         Some(why) => {
-            let found = format!("a crash of the worker would stop the daemon: {}", inert(why));
+            let found = format!("a crash of the worker would stop the daemon: {}", escaped(why));
             if status.supervisor_pid.is_some() {
-                KERNEL.note(found, format!("{fix}, over ext4, XFS or Btrfs"))
+                KERNEL.note(
+                    found,
+                    "with the daemon stopped, mount again as root, over ext4, XFS or Btrfs",
+                )
             } else {
-                KERNEL.problem(found, "stop the daemon, unmount, mount, and start the daemon")
+                KERNEL.problem(found, "start the guard's unit, or run its `walguard mount` again; the daemon can keep running")
             }
         }
     };
-    vec![passthrough, resumable]
+    [passthrough, resumable].into_iter().chain(pid_namespace(status.in_pid_namespace)).collect()
 }
 
-pub fn before_mounting(target: &Target) -> Vec<Finding> {
-    vec![kernel(), privileges(), filesystem(target)]
+/// With this, nothing else can be examined.
+pub fn squashed_root(target: &Target) -> Option<Diagnosis> {
+    let arguments = format!("mount {}", shell_word(&target.dir));
+    let error = target
+        .mount
+        .is_none()
+        .then(|| refuse_squashed_root(&target.dir, &target.dir, &arguments).err())??;
+    Some(FILESYSTEM.problem_from(&error, "mount as its owner"))
 }
 
-fn kernel() -> Finding {
+pub fn before_mounting(target: &Target) -> Vec<Diagnosis> {
+    let own = pid_namespace(proc::is_in_own_namespace());
+    [kernel(), privileges(), filesystem(target)].into_iter().chain(own).collect()
+}
+
+fn pid_namespace(is_in_one: bool) -> Option<Diagnosis> {
+    is_in_one.then(|| KERNEL.note(PID_NAMESPACE[0], PID_NAMESPACE[1]))
+}
+
+fn kernel() -> Diagnosis {
     if let Err(error) = mountpoint::open_device() {
         return KERNEL.problem_from(&error, "make /dev/fuse usable");
     }
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
-    let release = inert(release.trim());
+    let release = escaped(release.trim());
     if numbers.next().zip(numbers.next()) >= Some(GOOD_KERNEL) {
-        return KERNEL.ok(format!(
-            "Linux {release} has FUSE, and is new enough for passthrough and restarts"
-        ));
+        return KERNEL.ok(format!("Linux {release} has FUSE, and is new enough for passthrough"));
     }
-    KERNEL.note(
-        format!("on Linux {release}, reads and writes are slower, and a crash of the worker stops the daemon"),
-        "run Linux 6.9 or later",
-    )
+    KERNEL
+        .note(format!("on Linux {release}, reads and writes are slower"), "run Linux 6.9 or later")
 }
 
-fn privileges() -> Finding {
+fn privileges() -> Diagnosis {
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_READ_SEARCH;
     let has_them = capabilities(None).is_ok_and(|sets| sets.effective.contains(needed));
     match (creds::is_root(), has_them) {
@@ -78,11 +94,11 @@ fn privileges() -> Finding {
     }
 }
 
-fn filesystem(target: &Target) -> Finding {
+fn filesystem(target: &Target) -> Diagnosis {
     let table = mounts::all().unwrap_or_default();
     let below: Vec<String> = (table.iter().map(|mount| &mount.point))
         .filter(|point| point.starts_with(&target.dir) && **point != target.dir)
-        .map(|point| inert(point).to_string())
+        .map(|point| escaped(point).to_string())
         .collect();
     if !below.is_empty() {
         return FILESYSTEM.problem(
@@ -99,9 +115,9 @@ fn filesystem(target: &Target) -> Finding {
     }
 }
 
-pub fn space(target: &Target, status: Option<&Status>) -> Result<Finding> {
+pub fn space(target: &Target, status: Option<&Status>) -> Result<Diagnosis> {
     let space = Dir::open(&target.dir).and_then(Space::of);
-    let space = space.cannot(format_args!("measure {}", inert(&target.dir)))?;
+    let space = space.cannot(format_args!("measure {}", escaped(&target.dir)))?;
     let (free, min_free, held) = match status.map(|status| &status.state.quarantine) {
         Some(quarantine) => (quarantine.free, quarantine.min_free, quarantine.totals.allocated),
         None => (space.free_bytes, Retention::default().min_free.of(space.bytes), 0),

@@ -1,92 +1,76 @@
-mod daemons;
+mod cluster;
+mod confinement;
 mod guard;
 mod machine;
-mod postgres;
-mod tree;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::host::{self, Report as _};
 use super::output::{BAD, GOOD, Output, WARY};
 use crate::daemon::client::Target;
 use crate::daemon::{Request, Status};
-use crate::error::{Error, Result};
-use crate::text;
-use tree::Tree;
+use crate::error::Result;
+use crate::readers::{Diagnosis, Level};
+use crate::{admin, text};
+pub use guard::processes;
 
 /// Look for what would weaken a guard, and say how to fix it
 ///
-/// Checks the kernel, privileges, processes and symlinks that go round the mount, the profile
-/// against the daemon's files, PostgreSQL's way of syncing, and free space. It changes nothing.
-/// Exits 1 if it finds a problem; a note does not count as one.
+/// Checks the kernel, privileges, processes, containers and symlinks that go round the mount, the profile
+/// against the daemon's files, PostgreSQL's way of syncing, free space, and in a cluster etcd, the
+/// clocks and the mount's options. It changes nothing.
+/// Exits 1 if it finds a problem; a note does not count as one. With no DIR, it examines every
+/// guard on this host.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  walguard doctor /srv/wal")]
 pub struct Args {
     /// The directory, before it is guarded or after
-    dir: PathBuf,
+    dir: Option<PathBuf>,
 }
 
 /// The field names are the public JSON.
 #[derive(Serialize)]
 struct Report {
     ok: bool,
-    findings: Vec<Finding>,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
-    /// Inert, as is the fix. Further lines are a list.
-    found: String,
-    fix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Note,
-    Problem,
-}
-
-/// A check's name, from which its findings are made.
-#[derive(Clone, Copy)]
-struct Check(&'static str);
-
-impl Check {
-    fn ok(self, found: impl Into<String>) -> Finding {
-        Finding { check: self.0, level: Level::Ok, found: found.into(), fix: None }
-    }
-
-    fn note(self, found: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { level: Level::Note, fix: Some(fix.into()), ..self.ok(found) }
-    }
-
-    fn problem(self, found: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { level: Level::Problem, ..self.note(found, fix) }
-    }
-
-    /// Most errors end in advice of their own.
-    fn problem_from(self, error: &Error, fix_otherwise: &str) -> Finding {
-        let message = error.to_string();
-        let (found, fix) = message.rsplit_once("; ").unwrap_or((&message, fix_otherwise));
-        self.problem(found, fix)
-    }
+    findings: Vec<Diagnosis>,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        let findings = examine(&Target::new(&self.dir)?)?;
-        let ok = findings.iter().all(|finding| finding.level != Level::Problem);
-        out.show(&Report { ok, findings }, print)?;
-        Ok(super::status_for(ok))
+        host::report(out, self.dir, |target| examine(target).map(Report::new))
     }
 }
 
-fn examine(target: &Target) -> Result<Vec<Finding>> {
+/// For another command that has findings.
+pub fn show(out: &mut Output, target: &Target, findings: Vec<Diagnosis>) -> Result<ExitCode> {
+    let report = Report::new(findings);
+    out.show(&report, |out, report| report.print(out, target))?;
+    Ok(super::output::status_for(report.ok))
+}
+
+impl Report {
+    fn new(findings: Vec<Diagnosis>) -> Self {
+        Self { ok: findings.iter().all(|finding| finding.level != Level::Problem), findings }
+    }
+}
+
+impl host::Report for Report {
+    fn is_ok(&self) -> bool {
+        self.ok
+    }
+
+    fn print(&self, out: &mut Output, _: &Target) {
+        print(out, self);
+    }
+}
+
+fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
+    if let Some(problem) = machine::squashed_root(target) {
+        return Ok(vec![problem]);
+    }
     let asked = target.has_quarantine()?.then(|| target.ask::<Status>(Request::Status));
     let status = match asked.transpose() {
         Ok(status) => status,
@@ -102,20 +86,14 @@ fn examine(target: &Target) -> Result<Vec<Finding>> {
         None => machine::before_mounting(target),
     });
     findings.push(guard::processes(target, serving));
-    let tree = Tree::walk(target);
-    findings.extend(tree.findings(target));
-    findings.extend(daemons::profile(&tree, target, status));
-    findings.extend(daemons::syncfs(&tree, target));
+    findings.extend(guard::other_views(target));
+    findings.extend(confinement::findings(target));
+    findings.extend(status.iter().flat_map(|status| cluster::findings(target, status)));
+    let profile = serving.map(|status| status.state.profile.as_str());
+    let has_passthrough = serving.is_some_and(|status| status.passthrough);
+    findings.extend(admin::diagnose(&target.dir, &target.given, profile, has_passthrough));
     findings.push(machine::space(target, status)?);
     Ok(findings)
-}
-
-/// A sentence with a list under it, of which only the first few are spelled out.
-fn listing(sentence: &str, items: &[String]) -> String {
-    const SHOWN: usize = 10;
-    let more = (items.len() > SHOWN + 1).then(|| format!("and {} more", items.len() - SHOWN));
-    let shown = items.iter().take(if more.is_some() { SHOWN } else { items.len() });
-    shown.chain(&more).fold(sentence.to_owned(), |text, item| format!("{text}\n  {item}"))
 }
 
 fn print(out: &mut Output, report: &Report) {

@@ -8,13 +8,12 @@ use jiff::Timestamp;
 
 use super::output::{self, BAD, Output};
 use super::select::parse_since;
+use crate::admin::Command;
 use crate::daemon::Request;
 use crate::daemon::client::{Progress, Target};
 use crate::error::Result;
-use crate::guard::commands::Command;
-use crate::policy::Verdict;
 use crate::quarantine::{Event, Position, Record};
-use crate::text::{self, inert};
+use crate::text::{self, escaped};
 
 /// How much of the past `--follow` starts with, if there is no `--since`.
 const RECENT: usize = 10;
@@ -69,7 +68,7 @@ impl Args {
         while out.is_read_after(pause) {
             let polled = Target::new(&self.dir).and_then(|target| {
                 pause = if target.mount.is_some() { POLL_MOUNTED } else { POLL_UNMOUNTED };
-                self.lines(out, &target, position)
+                self.lines(out, &target, position.clone())
             });
             let was_failing = std::mem::replace(&mut failing, polled.is_err());
             match polled {
@@ -109,7 +108,7 @@ impl Args {
     ) -> Result<Position> {
         let is_wanted = |record: &Record| {
             self.since.is_none_or(|since| record.time >= since)
-                && (!self.only_unsafe || is_alarming(record))
+                && (!self.only_unsafe || summary::is_alarming(record))
         };
         target.stream(Command::Log(from), |progress| match progress {
             Progress::Item(record) if is_wanted(&record) => each(record),
@@ -118,44 +117,45 @@ impl Args {
     }
 }
 
-fn is_alarming(record: &Record) -> bool {
-    matches!(record.verdict, Some(Verdict::Unsafe | Verdict::Denied))
-}
-
 fn line(out: &Output, record: &Record) -> String {
     let label = format!("{:9}", label(record));
-    let is_alarm = record.event == Event::Delete && is_alarming(record);
+    let is_alarm = record.event == Event::Delete && summary::is_alarming(record);
     let mut parts =
         vec![output::time(record.time), if is_alarm { out.paint(BAD, label) } else { label }];
     parts.extend(record.observed.then(|| "(observed)".into()));
     parts.extend(record.op.filter(|_| record.event == Event::Delete).map(|op| op.to_string()));
     if !record.path.as_os_str().is_empty() {
-        parts.push(inert(&record.path).to_string());
+        parts.push(escaped(&record.path).to_string());
     }
     if !record.note.is_empty() {
-        parts.push(inert(&record.note).to_string());
+        parts.push(escaped(&record.note).to_string());
     }
     parts.extend((record.size > 0).then(|| format!("({})", text::size(record.size))));
     if record.event == Event::Delete && !record.leases.is_empty() {
-        parts.push(format!("under {}", inert(&record.leases.join(","))));
+        parts.push(format!("under {}", escaped(&record.leases.join(","))));
     }
     parts.extend((record.meant && record.event == Event::Delete).then(|| "(meant)".into()));
-    parts.extend(record.who.as_ref().map(|who| format!("by {}", output::who(who))));
-    parts.join(" ")
+    let who = record.who.as_ref().filter(|_| record.restore.is_none());
+    parts.extend(who.map(|who| format!("by {}", output::who(who))));
+    parts.join(" ") + &output::on(&record.host)
 }
 
 fn label(record: &Record) -> String {
     let word = match (record.event, record.verdict) {
+        (Event::Delete, _) if record.restore.is_some() => "held",
         (Event::Delete, Some(verdict)) => return verdict.to_string(),
         (Event::Restore, _) => "restored",
         (Event::Heal, _) => "healed",
+        (Event::Undo, _) => "undone",
+        (Event::Start, _) => "start",
+        (Event::Dismiss, _) if record.settled => "settled",
         (Event::Dismiss, _) => "dismissed",
         (Event::Purge, _) => "purged",
         (Event::Expire, _) => "expired",
         (Event::Evict, _) => "evicted",
         (Event::Lease, _) => "lease",
         (Event::Policy, _) => "policy",
-        (Event::Delete | Event::Other, _) => "other",
+        (Event::Delete | Event::Move | Event::Other, _) => "other",
     };
     word.to_owned()
 }

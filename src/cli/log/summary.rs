@@ -12,7 +12,7 @@ use crate::daemon::Status;
 use crate::policy::Verdict;
 use crate::policy::units::age;
 use crate::quarantine::{Event, Record};
-use crate::text::{self, inert, readable, size};
+use crate::text::{self, escaped, readable, size};
 
 /// The field names are the public JSON.
 #[derive(Default, Serialize)]
@@ -22,7 +22,7 @@ pub struct Summary {
     to: Option<Timestamp>,
     /// The first record of a delete that was not unsafe. A busy journal loses those sooner.
     routine_from: Option<Timestamp>,
-    deletes: BTreeMap<Verdict, Volume>,
+    deletes: BTreeMap<Verdict, Amounts>,
     /// How many of the deletes were only observed.
     observed: u64,
     alarms: Vec<Alarm>,
@@ -34,12 +34,12 @@ pub struct Summary {
 }
 
 #[derive(Default, Serialize)]
-struct Volume {
+struct Amounts {
     count: u64,
     bytes: u64,
 }
 
-impl Volume {
+impl Amounts {
     fn add(&mut self, bytes: u64) {
         self.count += 1;
         self.bytes = self.bytes.saturating_add(bytes);
@@ -52,7 +52,7 @@ struct Alarm {
     #[serde(flatten)]
     cause: Cause,
     #[serde(flatten)]
-    volume: Volume,
+    volume: Amounts,
     last: Timestamp,
     last_path: String,
 }
@@ -76,7 +76,7 @@ struct Incident {
 #[derive(Default)]
 pub struct Tally {
     summary: Summary,
-    alarms: BTreeMap<Cause, (Volume, Timestamp, String)>,
+    alarms: BTreeMap<Cause, (Amounts, Timestamp, String)>,
     incidents: FxHashMap<Option<String>, Incident>,
 }
 
@@ -91,7 +91,7 @@ impl Tally {
         if verdict != Verdict::Unsafe {
             summary.routine_from.get_or_insert(record.time);
         }
-        if super::is_alarming(&record) {
+        if is_alarming(&record) {
             let program = record.who.unwrap_or_default().program;
             for rule in record.leases {
                 let cause =
@@ -148,6 +148,10 @@ impl Tally {
     }
 }
 
+pub fn is_alarming(record: &Record) -> bool {
+    matches!(record.verdict, Some(Verdict::Unsafe | Verdict::Denied))
+}
+
 pub fn print(out: &mut Output, summary: &Summary) {
     let Some((from, to)) = summary.from.zip(summary.to) else {
         return out.line("The journal has no records of that time.");
@@ -196,12 +200,12 @@ fn print_alarms(out: &mut Output, summary: &Summary) {
     let row = |Alarm { cause, volume, last, last_path }: &Alarm| {
         [
             cause.verdict.to_string(),
-            inert(&cause.rule).to_string(),
-            inert(&cause.program).to_string(),
+            escaped(&cause.rule).to_string(),
+            escaped(&cause.program).to_string(),
             volume.count.to_string(),
             size(volume.bytes),
             output::ago(*last),
-            inert(last_path).to_string(),
+            escaped(last_path).to_string(),
         ]
     };
     for (observed, title) in [

@@ -1,8 +1,9 @@
-//! `--metrics`: just enough HTTP for Prometheus.
+//! Just enough HTTP for Prometheus.
 //!
 //! One thread serves every client and waits for none, so a scrape costs a bounded amount however
 //! its client behaves. The supervisor owns the listener, which therefore outlives each worker.
 
+mod host;
 mod page;
 
 use std::collections::VecDeque;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::worker::Worker;
 use crate::error::{Cannot, Result};
+pub use host::of_host;
+pub use page::render;
 
 /// With more clients than this that have yet to finish asking, the oldest is dropped.
 const MAX_WAITING: usize = 64;
@@ -27,10 +29,10 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address);
     listener
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-        .cannot(format_args!("serve metrics at {address} (each guard needs a port of its own)"))
+        .cannot(format_args!("serve metrics at {address} (it needs a port of its own)"))
 }
 
-pub fn serve(listener: &TcpListener, worker: &Worker) {
+pub fn serve(listener: &TcpListener, page: impl Fn() -> Result<String>) {
     let mut waiting = VecDeque::<Client>::new();
     loop {
         let clients = waiting.iter().map(|client| PollFd::new(&client.stream, PollFlags::IN));
@@ -42,7 +44,7 @@ pub fn serve(listener: &TcpListener, worker: &Worker) {
             // Out of descriptors, most likely.
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
-        waiting.retain_mut(|client| client.attend(worker));
+        waiting.retain_mut(|client| client.attend(&page));
         if waiting.len() > MAX_WAITING {
             waiting.pop_front();
         }
@@ -62,7 +64,7 @@ impl Client {
     }
 
     /// Reads what has come, and answers a whole request. Returns whether to go on waiting.
-    fn attend(&mut self, worker: &Worker) -> bool {
+    fn attend(&mut self, page: &dyn Fn() -> Result<String>) -> bool {
         let room = (MAX_REQUEST_BYTES - self.request.len()) as u64;
         let read = (&self.stream).take(room).read_to_end(&mut self.request);
         if !self.request.windows(4).any(|bytes| bytes == b"\r\n\r\n") {
@@ -71,16 +73,16 @@ impl Client {
         }
         let _ = (self.stream.set_nonblocking(false))
             .and_then(|()| self.stream.set_write_timeout(Some(WRITE_PATIENCE)))
-            .and_then(|()| self.stream.write_all(respond(&self.request, worker).as_bytes()));
+            .and_then(|()| self.stream.write_all(respond(&self.request, page).as_bytes()));
         false
     }
 }
 
-fn respond(request: &[u8], worker: &Worker) -> String {
+fn respond(request: &[u8], page: &dyn Fn() -> Result<String>) -> String {
     let mut words = request.split(|byte| b" ?".contains(byte));
     let (status, body) = match (words.next(), words.next()) {
-        (Some(b"GET"), Some(b"/metrics")) => match worker.status() {
-            Ok(status) => ("200 OK", page::render(&status, &worker.guard.rules().policy)),
+        (Some(b"GET"), Some(b"/metrics")) => match page() {
+            Ok(page) => ("200 OK", page),
             Err(_) => ("500 Internal Server Error", "see `walguard status`\n".into()),
         },
         (Some(b"GET"), _) => ("404 Not Found", "the metrics are at /metrics\n".into()),

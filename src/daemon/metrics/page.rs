@@ -1,21 +1,43 @@
-//! A [`Status`] in Prometheus's text format. The names are public, and no label holds a path.
+//! Each [`Status`] in Prometheus's text format. The names are public, and no label names a file.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::path::PathBuf;
 
+use crate::admin::State;
+use crate::cluster::{ClusterState, HostState};
 use crate::daemon::Status;
 use crate::fuse::Latency;
-use crate::guard::commands::State;
-use crate::policy::{Mode, Policy, Verdict};
+use crate::policy::{Mode, Verdict};
+use crate::text::readable;
 
-pub fn render(status: &Status, policy: &Policy) -> String {
+/// A guard's own page.
+pub fn render(status: &Status) -> String {
     let mut page = Page::default();
-    guard(&mut page, status);
-    verdicts(&mut page, &status.state, policy);
-    quarantine(&mut page, &status.state);
-    leases(&mut page, &status.state);
-    requests(&mut page, status);
-    page.text
+    add(&mut page, Some(status));
+    page.families.into_values().collect()
+}
+
+/// With each one's directory as a label.
+pub fn render_all(guards: &BTreeMap<PathBuf, Option<Status>>) -> String {
+    let mut page = Page::default();
+    for (dir, status) in guards {
+        page.dir = Some(readable(dir));
+        add(&mut page, status.as_ref());
+    }
+    page.families.into_values().collect()
+}
+
+fn add(page: &mut Page, status: Option<&Status>) {
+    page.gauge("up", "1 if the guard is mounted and answers.", status.is_some());
+    let Some(status) = status else { return };
+    guard(page, status);
+    verdicts(page, &status.state, &status.rule_names);
+    quarantine(page, &status.state);
+    leases(page, &status.state);
+    archive(page, &status.state);
+    requests(page, status);
+    status.state.cluster.iter().for_each(|state| cluster(page, state));
 }
 
 fn guard(page: &mut Page, status: &Status) {
@@ -28,15 +50,18 @@ fn guard(page: &mut Page, status: &Status) {
     page.gauge("supervised", "1 while the supervisor lives.", status.supervisor_pid.is_some());
     page.counter("worker_restarts_total", "Workers that died and were replaced.", status.restarts);
     page.counter("upgrades_total", "Workers replaced by an upgrade.", status.upgrades);
+    page.gauge("request_threads", "Threads that serve requests.", status.threads.running as u64);
+    let stuck = status.waiting_for_disk as u64;
+    page.gauge("waiting_for_disk", "Threads that the disk has not answered for a second.", stuck);
     page.gauge("open_files", "Files that are open through the mount.", status.open_files as u64);
 }
 
-fn verdicts(page: &mut Page, state: &State, policy: &Policy) {
+fn verdicts(page: &mut Page, state: &State, rules: &[String]) {
     let mut counts = BTreeMap::new();
     // A series that began at 1 would hide the first alarm from `increase()`.
-    for rule in policy.rules.iter().map(|rule| rule.name.as_str()).chain(["(taken)"]) {
+    for rule in rules.iter().map(String::as_str).chain(["(taken)"]) {
         for verdict in [Verdict::Unsafe, Verdict::Denied] {
-            counts.insert((verdict, rule, policy.mode == Mode::Observe), 0);
+            counts.insert((verdict, rule, state.mode == Mode::Observe), 0);
         }
     }
     for each in &state.verdicts {
@@ -54,10 +79,21 @@ fn verdicts(page: &mut Page, state: &State, policy: &Policy) {
 
 fn quarantine(page: &mut Page, state: &State) {
     let (all, totals) = (&state.quarantine, state.quarantine.totals);
-    page.gauge("unsafe_entries", "Entries deleted while still needed.", totals.r#unsafe);
+    let awaiting = state.awaiting_rebuild;
+    page.gauge("unsafe_entries", "Entries deleted while still needed.", totals.r#unsafe - awaiting);
+    page.gauge("awaiting_rebuild_entries", "Entries whose alarm waits for a rebuild.", awaiting);
+    page.gauge(
+        "moved_aside",
+        "Directories that were moved with needed files.",
+        state.moved_aside as u64,
+    );
     page.gauge("unsafe_bytes", "Size of the unsafe entries.", totals.unsafe_bytes);
     page.gauge("quarantine_entries", "Entries of every verdict.", totals.entries);
-    page.gauge("quarantine_bytes", "Disk space that the entries take.", totals.allocated);
+    page.gauge(
+        "quarantine_bytes",
+        "Disk space that the entries and their folders take.",
+        totals.allocated,
+    );
     page.gauge("quarantine_max_bytes", "The policy's max_size.", all.max_size);
     page.gauge("quarantine_headroom_bytes", "What still fits before eviction.", all.headroom);
     page.gauge("quarantine_indexing", "1 while a new worker is still counting.", all.indexing);
@@ -73,6 +109,41 @@ fn leases(page: &mut Page, State { leases, allow, .. }: &State) {
     page.gauge("rules_resting", "1 during a meant wipe.", allow.is_some());
 }
 
+fn archive(page: &mut Page, State { archive, .. }: &State) {
+    let (missing, is_unreadable) = (archive.missing_segments, !archive.unreadable.is_empty());
+    page.gauge("archive_missing_segments", "Segments in gaps since the oldest backup.", missing);
+    page.gauge("archive_unreadable", "1 if an archive cannot be examined.", is_unreadable);
+}
+
+fn cluster(page: &mut Page, state: &ClusterState) {
+    page.gauge("cluster_etcd_up", "1 while the guard is connected to etcd.", state.etcd.is_some());
+    page.counter(
+        "cluster_etcd_requests_total",
+        "Requests that this worker has sent to etcd.",
+        state.etcd_requests,
+    );
+    page.gauge(
+        "cluster_sweeper",
+        "1 on the host that sweeps.",
+        state.sweeper.as_ref() == Some(&state.host),
+    );
+    page.gauge(
+        "cluster_policies_differ",
+        "1 if another host has another policy.",
+        state.policies_differ,
+    );
+    page.family("cluster_host", "gauge", "1 for the state that each host is seen in.");
+    for host in &state.hosts {
+        for each in HostState::ALL {
+            page.sample(
+                "",
+                &[("host", &host.name), ("state", &each.to_string())],
+                u8::from(host.state == each),
+            );
+        }
+    }
+}
+
 fn requests(page: &mut Page, status: &Status) {
     page.family("requests_total", "counter", "Requests from the kernel.");
     for (kind, count) in &status.requests {
@@ -84,7 +155,9 @@ fn requests(page: &mut Page, status: &Status) {
 
 #[derive(Default)]
 struct Page {
-    text: String,
+    /// By name. The samples of one family must stand together.
+    families: BTreeMap<String, String>,
+    dir: Option<String>,
     /// The family that samples are being added to.
     name: String,
 }
@@ -92,17 +165,20 @@ struct Page {
 impl Page {
     fn family(&mut self, name: &str, kind: &str, help: &str) {
         self.name = format!("walguard_{name}");
-        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.name);
+        let heading = || format!("# HELP {0} {help}\n# TYPE {0} {kind}\n", self.name);
+        self.families.entry(self.name.clone()).or_insert_with(heading);
     }
 
     fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let escape =
             |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let labels = self.dir.iter().map(|dir| ("dir", &**dir)).chain(labels.iter().copied());
         let pairs: Vec<_> =
-            labels.iter().map(|(key, text)| format!("{key}=\"{}\"", escape(text))).collect();
+            labels.map(|(key, text)| format!("{key}=\"{}\"", escape(text))).collect();
         let labels =
             if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
-        let _ = writeln!(self.text, "{}{suffix}{labels} {value}", self.name);
+        let text = self.families.entry(self.name.clone()).or_default();
+        let _ = writeln!(text, "{}{suffix}{labels} {value}", self.name);
     }
 
     fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) {

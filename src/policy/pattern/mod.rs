@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::text::inert;
+use crate::text::escaped;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -59,7 +59,7 @@ impl Captures<'_> {
 /// are greedy. Once a wildcard has tried every length, no later one can help: hence `Hopeless`,
 /// which keeps the work to the length of the path times that of the pattern.
 #[derive(PartialEq)]
-enum Outcome {
+enum Attempt {
     Match,
     Miss,
     Hopeless,
@@ -107,14 +107,33 @@ impl Pattern {
     /// The text with the captures filled in, for people.
     pub fn show(&self, captures: &Captures<'_>) -> String {
         captures.0.iter().fold(self.to_string(), |text, (name, value)| {
-            text.replace(&format!("<{name}>"), &inert(OsStr::from_bytes(value)).to_string())
+            text.replace(&format!("<{name}>"), &escaped(OsStr::from_bytes(value)).to_string())
         })
     }
 
     /// A number that stands for this pattern with its captures filled in.
     pub fn key(&self, purpose: &str, captures: &Captures<'_>) -> u64 {
         let values = self.capture_names().into_iter().filter_map(|name| captures.get(name));
-        crate::memory::key([purpose.as_bytes(), self.text.as_bytes()].into_iter().chain(values))
+        crate::hash::key([purpose.as_bytes(), self.text.as_bytes()].into_iter().chain(values))
+    }
+
+    /// This pattern, and everything below what it matches.
+    pub fn with_contents(&self) -> Self {
+        let below = |parts: &Vec<Part>| {
+            [&parts[..], &[Part::AnyDepth, Part::Name(NamePattern(vec![Token::Star]))]].concat()
+        };
+        let open = self.branches.iter().filter(|parts| !is_everything(last_two(parts)));
+        let branches = self.branches.iter().cloned().chain(open.map(below)).collect();
+        Self { text: self.text.clone(), branches }
+    }
+
+    pub fn matches_all_below(&self, dir: &Path) -> bool {
+        let mut positions = self.positions_below(dir).into_iter();
+        positions.any(|(branch, next)| is_everything(&self.branches[branch][next..]))
+    }
+
+    pub fn may_match_below(&self, dir: &Path) -> bool {
+        !self.positions_below(dir).is_empty()
     }
 
     /// Where matching could go on below `dir`, as pairs of branch and part. Empty if nothing there
@@ -135,7 +154,33 @@ impl Pattern {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        inert(self.text()).fmt(f)
+        escaped(self.text()).fmt(f)
+    }
+}
+
+fn last_two(parts: &[Part]) -> &[Part] {
+    &parts[parts.len().saturating_sub(2)..]
+}
+
+/// Whether this is `**` and no more.
+fn is_everything(parts: &[Part]) -> bool {
+    matches!(parts, [Part::AnyDepth, Part::Name(name)] if matches!(name.0[..], [Token::Star]))
+}
+
+impl Part {
+    pub fn matches(&self, name: &OsStr) -> bool {
+        match self {
+            Self::Name(pattern) => pattern.matches(name),
+            Self::AnyDepth => true,
+        }
+    }
+
+    /// The one name that matches, if there are no wildcards.
+    pub fn literal(&self) -> Option<&OsStr> {
+        match self {
+            Self::Name(name) => name.literal(),
+            Self::AnyDepth => None,
+        }
     }
 }
 
@@ -153,7 +198,7 @@ fn capture_names(parts: &[Part]) -> impl Iterator<Item = &str> {
 fn captures<'a>(parts: &'a [Part], path: &'a Path) -> Option<Captures<'a>> {
     let mut captures = Captures::default();
     let outcome = match_path(parts, path.as_os_str().as_bytes(), &mut captures);
-    (outcome == Outcome::Match).then_some(captures)
+    (outcome == Attempt::Match).then_some(captures)
 }
 
 fn split_last_name(path: &[u8]) -> (&[u8], &[u8]) {
@@ -163,26 +208,26 @@ fn split_last_name(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-fn match_path<'a>(parts: &'a [Part], mut path: &'a [u8], captures: &mut Captures<'a>) -> Outcome {
+fn match_path<'a>(parts: &'a [Part], mut path: &'a [u8], captures: &mut Captures<'a>) -> Attempt {
     match parts.split_last() {
-        None if path.is_empty() => Outcome::Match,
-        None => Outcome::Miss,
-        Some((Part::AnyDepth, [])) => Outcome::Match,
+        None if path.is_empty() => Attempt::Match,
+        None => Attempt::Miss,
+        Some((Part::AnyDepth, [])) => Attempt::Match,
         Some((Part::AnyDepth, before)) => loop {
             match match_path(before, path, captures) {
-                Outcome::Miss if path.is_empty() => break Outcome::Hopeless,
-                Outcome::Miss => path = split_last_name(path).0,
+                Attempt::Miss if path.is_empty() => break Attempt::Hopeless,
+                Attempt::Miss => path = split_last_name(path).0,
                 outcome => break outcome,
             }
         },
         Some((Part::Name(pattern), before)) => {
             let (parent, name) = split_last_name(path);
             let mark = captures.0.len();
-            if name.is_empty() || match_name(&pattern.0, name, captures) != Outcome::Match {
-                return Outcome::Miss;
+            if name.is_empty() || match_name(&pattern.0, name, captures) != Attempt::Match {
+                return Attempt::Miss;
             }
             let outcome = match_path(before, parent, captures);
-            if outcome != Outcome::Match {
+            if outcome != Attempt::Match {
                 captures.0.truncate(mark);
             }
             outcome
@@ -190,9 +235,9 @@ fn match_path<'a>(parts: &'a [Part], mut path: &'a [u8], captures: &mut Captures
     }
 }
 
-fn match_name<'a>(tokens: &'a [Token], name: &'a [u8], captures: &mut Captures<'a>) -> Outcome {
+fn match_name<'a>(tokens: &'a [Token], name: &'a [u8], captures: &mut Captures<'a>) -> Attempt {
     let Some((last, before)) = tokens.split_last() else {
-        return if name.is_empty() { Outcome::Match } else { Outcome::Miss };
+        return if name.is_empty() { Attempt::Match } else { Attempt::Miss };
     };
     let rest = match last {
         Token::Literal(text) => name.strip_suffix(text.as_slice()),
@@ -205,18 +250,18 @@ fn match_name<'a>(tokens: &'a [Token], name: &'a [u8], captures: &mut Captures<'
                 (name.len() + 1 - shortest).min(if before.is_empty() { 1 } else { usize::MAX });
             for start in (0..starts).rev() {
                 match (match_name(before, &name[..start], captures), last) {
-                    (Outcome::Miss, _) => continue,
-                    (Outcome::Match, Token::Capture(capture)) => {
+                    (Attempt::Miss, _) => continue,
+                    (Attempt::Match, Token::Capture(capture)) => {
                         captures.0.push((capture, &name[start..]));
-                        return Outcome::Match;
+                        return Attempt::Match;
                     }
                     (outcome, _) => return outcome,
                 }
             }
-            return Outcome::Hopeless;
+            return Attempt::Hopeless;
         }
     };
-    rest.map_or(Outcome::Miss, |rest| match_name(before, rest, captures))
+    rest.map_or(Attempt::Miss, |rest| match_name(before, rest, captures))
 }
 
 /// Where the last character starts. A byte that is not UTF-8 counts as one.
@@ -229,7 +274,7 @@ fn last_character(name: &[u8]) -> Option<usize> {
 
 impl NamePattern {
     pub fn matches(&self, name: &OsStr) -> bool {
-        match_name(&self.0, name.as_bytes(), &mut Captures::default()) == Outcome::Match
+        match_name(&self.0, name.as_bytes(), &mut Captures::default()) == Attempt::Match
     }
 
     /// The one name that matches, if there are no wildcards.

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::{NamePattern, Part, Pattern, Token, capture_names};
-use crate::text::inert;
+use crate::text::escaped;
 
 const MAX_BYTES: usize = 4096;
 const MAX_BRANCHES: usize = 64;
@@ -35,7 +35,7 @@ fn parse(text: &OsStr, with_captures: bool) -> Result<Pattern, String> {
     let branches = expand(text.as_bytes())
         .and_then(|texts| texts.iter().map(|text| branch(text, with_captures)).collect())
         .and_then(same_captures)
-        .map_err(|why| format!("bad pattern `{}`: {why}", inert(text)))?;
+        .map_err(|why| format!("bad pattern `{}`: {why}", escaped(text)))?;
     Ok(Pattern { text: text.into(), branches })
 }
 

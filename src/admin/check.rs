@@ -1,0 +1,107 @@
+//! `check`: the unsafe entries, and what can be done about them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::{EntryView, MovedDir, moved};
+use crate::cluster::{Cluster, ClusterState};
+use crate::engine::{Advice, Plan, Planner, Wish};
+use crate::error::{Cannot, Result};
+use crate::policy::Safety;
+use crate::quarantine::{Entry, Tier};
+use crate::readers::Audit;
+use crate::volume::{Volume, audit, rebuilds, upkeep};
+
+const ENTRIES_SHOWN: usize = 20;
+/// No command names more. The rest come up once these have been dealt with.
+const INCIDENTS_NAMED: usize = 200;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Alarms {
+    pub r#unsafe: u64,
+    pub bytes: u64,
+    pub incidents: Vec<String>,
+    /// The first few.
+    pub entries: Vec<EntryView>,
+    /// Whether one of their names is taken again.
+    pub needs_replace: bool,
+    /// Directories that were renamed with files in them that the daemon needs.
+    #[serde(default)]
+    pub moved_aside: Vec<MovedDir>,
+    /// For the incidents that can be restored, and then for those that it would harm to.
+    #[serde(default)]
+    pub advice: Vec<Advice>,
+    /// How many of the unsafe entries have raised no alarm, because a rebuild may follow.
+    #[serde(default)]
+    pub awaiting_rebuild: u64,
+    #[serde(default)]
+    pub archive: Audit,
+    /// Why the first entry is needed, if a reader can say.
+    #[serde(default)]
+    pub first_needed: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterState>,
+}
+
+pub fn alarms(volume: &Volume) -> Result<Alarms> {
+    let quarantine = volume.sources().quarantine;
+    quarantine.scanned.wait(Tier::Unsafe)?;
+    if volume.is_mounted() {
+        rebuilds::release_moved(volume);
+        // What cannot be settled now is reported below.
+        let _ = rebuilds::review(volume);
+    }
+    upkeep::measure_open_entries(volume);
+    let (totals, (entries, incidents)) =
+        (quarantine.totals(), quarantine.unsafe_sample(ENTRIES_SHOWN));
+    let advice = if incidents.is_empty() { Vec::new() } else { advise(volume)? };
+    Ok(Alarms {
+        r#unsafe: totals.r#unsafe,
+        bytes: totals.unsafe_bytes,
+        incidents: incidents.iter().map(|id| id.to_string()).collect(),
+        entries: entries.iter().map(|entry| EntryView::new(volume, entry)).collect(),
+        needs_replace: advice.iter().any(|advice| advice.plan.displaces > 0),
+        moved_aside: moved::list(volume),
+        advice,
+        awaiting_rebuild: rebuilds::awaited_entries(volume),
+        archive: audit::run(volume),
+        first_needed: entries.first().and_then(|entry| volume.engine().why_needed(entry)),
+        cluster: volume.sources().cluster.map(Cluster::state),
+    })
+}
+
+/// Whole incidents, since a daemon needs the routine files that went with the unsafe ones.
+fn advise(volume: &Volume) -> Result<Vec<Advice>> {
+    let (engine, quarantine) = (volume.engine(), volume.sources().quarantine);
+    // With nothing mounted, a check that passes is spared this.
+    if !volume.is_mounted() && !quarantine.scanned.is_over_by(Instant::now()) {
+        quarantine.scan(&[Tier::Routine], None);
+    }
+    quarantine.scanned.wait_for_all()?;
+    volume.confirm();
+    let incidents = quarantine.of_alarms();
+    let planner = Planner::for_entries(&engine, incidents.values().flatten());
+    let plan =
+        |entries: Vec<Arc<Entry>>| planner.plan(entries, Wish::WHOLE).cannot("plan the restore");
+    let mut groups = BTreeMap::<_, Vec<(&str, Plan)>>::new();
+    for (id, entries) in incidents.iter().rev().take(INCIDENTS_NAMED).rev() {
+        let alone = plan(entries.clone())?;
+        let group = (alone.safety == Safety::Harmful, !alone.awaits_writer);
+        groups.entry(group).or_default().push((id, alone));
+    }
+    let advice = |group: Vec<(&str, Plan)>| {
+        let arguments: Vec<_> = group.iter().map(|(id, _)| format!("--incident {id}")).collect();
+        let advice =
+            |plan: &Plan| Advice::new(plan, &volume.sources().site.dir, &arguments.join(" "));
+        Ok(match &group[..] {
+            [(_, alone)] => advice(alone),
+            _ => {
+                advice(&plan(group.iter().flat_map(|(id, _)| &incidents[*id]).cloned().collect())?)
+            }
+        })
+    };
+    groups.into_values().map(advice).collect()
+}

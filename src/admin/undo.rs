@@ -1,0 +1,86 @@
+//! `undo`.
+
+use serde::{Deserialize, Serialize};
+
+use super::restore::carry_out;
+use super::{Answer, Restored};
+use crate::engine::Planner;
+use crate::error::{Cannot, Result, fail};
+use crate::quarantine::{EntryId, Receipt, RestoreId};
+use crate::text::{escaped, readable, shell_word};
+use crate::volume::{Job, Volume};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undo {
+    /// Of a restore, or of an entry or an incident that it moved. `None` is the latest.
+    pub id: Option<String>,
+    pub dry_run: bool,
+    pub force: bool,
+}
+
+/// The field names are the public JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undone {
+    #[serde(flatten)]
+    pub result: Restored,
+    pub undoes: String,
+    pub time: jiff::Timestamp,
+    /// The paths that go into quarantine.
+    pub displaced: Vec<String>,
+}
+
+pub fn undo(
+    volume: &Volume,
+    asker: u32,
+    request: &Undo,
+    answer: &mut Answer<'_>,
+) -> Result<Undone> {
+    volume.sources().quarantine.scanned.wait_for_all()?;
+    let (engine, (receipt, begun)) = (volume.engine(), find(volume, request.id.as_deref())?);
+    let plan = Planner::new(&engine, receipt.time).plan_undo(&receipt, begun.as_ref());
+    let (plan, undoes) = (&plan.cannot("plan the undo")?, Some((&receipt, begun.as_ref())));
+    let job = Job { plan, asker, force: request.force, replace: true, undoes, healer: None };
+    Ok(Undone {
+        result: carry_out(volume, &job, request.dry_run, answer)?,
+        undoes: receipt.id.to_string(),
+        time: receipt.time,
+        displaced: plan.displaced.keys().map(readable).collect(),
+    })
+}
+
+/// The restore to undo, and an undo of it that was cut short.
+fn find(volume: &Volume, id: Option<&str>) -> Result<(Receipt, Option<Receipt>)> {
+    let (quarantine, dir) = (volume.sources().quarantine, shell_word(&volume.sources().site.dir));
+    let is_meant = |receipt: &Receipt, id: &str| {
+        let entry = EntryId::parse(id);
+        RestoreId::parse(id) == Some(receipt.id)
+            || receipt.incidents.contains_key(id)
+            || entry.is_some_and(|entry| receipt.arrivals.iter().any(|it| it.entry == Some(entry)))
+            || entry.and_then(|it| quarantine.get(it)?.folder.held_for) == Some(receipt.id)
+    };
+    let (mut undos, mut resumed) = (Vec::<Receipt>::new(), None);
+    for receipt in quarantine.home.receipts().cannot("read the record of restores")? {
+        let receipt = receipt.cannot("read the record of a restore")?;
+        let is_wanted = match resumed {
+            Some(undone) => receipt.id == undone,
+            None => id.is_none_or(|id| is_meant(&receipt, id)),
+        };
+        if is_wanted && receipt.held.is_none() && receipt.undoes.is_some() && resumed.is_none() {
+            resumed = receipt.undoes;
+        } else if is_wanted {
+            return match undos.into_iter().find(|undo| undo.undoes == Some(receipt.id)) {
+                Some(Receipt { id, held: Some(_), .. }) => fail!(
+                    "{} has been undone already; to reverse that: walguard undo {dir} --id {id}",
+                    receipt.id
+                ),
+                begun => Ok((receipt, begun)),
+            };
+        }
+        undos.extend(receipt.undoes.is_some().then_some(receipt));
+    }
+    match id {
+        Some(id) => fail!("no restore is on record for {}; see `walguard log {dir}`", escaped(id)),
+        None => fail!("there is no restore to undo"),
+    }
+}

@@ -1,0 +1,207 @@
+//! The real directory, reached by the kernel's node ids.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+
+use super::nodes::{Node, Nodes, Origin};
+use super::{Connection, Handle, Handles, HiddenSubtree, NodeAttr, NodeId, ROOT, Resumed};
+use crate::memory::Memory;
+use crate::sys::{self, Dir, Errno, Stat};
+
+/// How long the kernel may keep a name or attributes without asking again.
+pub const CACHE_TIME: Duration = Duration::from_secs(1);
+
+/// A name in a directory outside the hidden subtree, whether or not anything has it.
+pub struct Name<'a> {
+    pub parent: NodeId,
+    pub dir: Dir,
+    pub name: &'a OsStr,
+}
+
+pub struct Backing {
+    pub root: Dir,
+    pub handles: Handles,
+    pub(super) nodes: Nodes,
+    pub(super) hidden: HiddenSubtree,
+    /// The hidden subtree is a subdirectory of the real root, and so adds to its link count.
+    hidden_is_inside: bool,
+    pub(super) permission_changes: AtomicU64,
+}
+
+impl Backing {
+    /// `connection` is `None` when nothing is mounted.
+    pub fn new(
+        memory: &Memory,
+        root: Dir,
+        hidden: HiddenSubtree,
+        connection: Option<Connection>,
+        is_shared: bool,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            nodes: Nodes::open(memory, root.clone(), is_shared)?,
+            handles: Handles::new(memory, connection)?,
+            hidden_is_inside: root.find(hidden.name)?.is_some_and(|stat| stat.is_dir()),
+            permission_changes: AtomicU64::new(0),
+            root,
+            hidden,
+        })
+    }
+
+    /// Takes over the open files of a dead worker.
+    pub fn resume(&self, resumed: Resumed<'_>) -> io::Result<()> {
+        self.handles.resume(resumed, |node, flags| self.open_real(node, flags))
+    }
+
+    pub fn node_of(&self, ino: u64) -> NodeId {
+        self.nodes.id(ino)
+    }
+
+    pub fn path(&self, node: NodeId) -> io::Result<PathBuf> {
+        self.nodes.path(node)
+    }
+
+    pub fn path_of(&self, at: &Name<'_>) -> io::Result<PathBuf> {
+        Ok(self.path(at.parent)?.join(at.name))
+    }
+
+    pub fn handles_on(&self, ino: u64) -> Vec<Arc<Handle>> {
+        self.handles.on_node(self.node_of(ino))
+    }
+
+    /// Grows whenever a directory's path may have come to stand for other permissions.
+    pub fn permission_changes(&self) -> u64 {
+        self.permission_changes.load(Relaxed)
+    }
+
+    pub fn name<'a>(&self, parent: NodeId, name: &'a OsStr) -> io::Result<Name<'a>> {
+        let dir = match parent {
+            ROOT if name == self.hidden.name => return Err(Errno::ROFS.into()),
+            ROOT => self.root.clone(),
+            _ => self.pin_for_change(parent)?.into(),
+        };
+        Ok(Name { parent, dir, name })
+    }
+
+    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> io::Result<NodeAttr> {
+        let node = self.nodes.get(parent)?;
+        let dir = match parent {
+            ROOT => self.root.clone(),
+            _ => self.find(parent, &node, OFlags::PATH)?.into(),
+        };
+        let mut at = Origin { is_hidden: node.is_hidden, ..Origin::new(parent, &dir, name) };
+        if parent == ROOT && name == self.hidden.name {
+            at.is_hidden = true;
+            return self.nodes.remember(at, &self.hidden.dir);
+        }
+        self.nodes.remember(at, dir.pin(name)?)
+    }
+
+    /// Returns whether the kernel has now forgotten the node altogether.
+    pub fn forget(&self, node: NodeId, lookups: u64) -> bool {
+        // It fails only for want of memory, and then the node just stays.
+        self.nodes.forget(node, lookups).unwrap_or(false)
+    }
+
+    /// Notes that an inode has a new name, or with `None` that it has lost one.
+    pub fn moved(&self, ino: u64, is_dir: bool, to: Option<&Name<'_>>) -> io::Result<()> {
+        if is_dir && to.is_some() {
+            self.note_new_directory();
+        }
+        self.nodes.set_place(ino, to.map(|to| (to.parent, to.name)))
+    }
+
+    /// A directory has taken a path, and may have other permissions than the last one there.
+    pub fn note_new_directory(&self) {
+        self.permission_changes.fetch_add(1, Relaxed);
+    }
+
+    pub fn stat(&self, id: NodeId) -> io::Result<NodeAttr> {
+        let node = self.nodes.get(id)?;
+        let stat = if id == ROOT {
+            let stat = Stat::of(&self.root)?;
+            // btrfs gives every directory one link.
+            Stat { nlink: stat.nlink - u32::from(self.hidden_is_inside && stat.nlink > 2), ..stat }
+        } else {
+            Stat::of(self.find(id, &node, OFlags::PATH)?)?
+        };
+        let named = id == ROOT || node.place.is_some();
+        Ok(NodeAttr {
+            node: id,
+            generation: node.generation,
+            is_hidden: node.is_hidden,
+            is_shared: self.nodes.is_shared,
+            named,
+            stat,
+        })
+    }
+
+    pub fn creator(&self, id: NodeId) -> Option<u64> {
+        self.nodes.get(id).ok()?.creator
+    }
+
+    /// Whether the kernel knows the node by a name that has not been deleted.
+    pub fn is_named(&self, id: NodeId) -> bool {
+        self.nodes.get(id).is_ok_and(|node| node.place.is_some())
+    }
+
+    pub fn is_hidden(&self, id: NodeId) -> bool {
+        self.nodes.get(id).is_ok_and(|node| node.is_hidden)
+    }
+
+    pub fn knows(&self, id: NodeId) -> bool {
+        self.nodes.get(id).is_ok()
+    }
+
+    pub fn read_link(&self, node: NodeId) -> io::Result<Vec<u8>> {
+        Ok(rustix::fs::readlinkat(self.pin(node)?, "", Vec::new())?.into_bytes())
+    }
+
+    pub(super) fn pin(&self, id: NodeId) -> io::Result<OwnedFd> {
+        self.find(id, &self.nodes.get(id)?, OFlags::PATH)
+    }
+
+    pub fn pin_for_change(&self, id: NodeId) -> io::Result<OwnedFd> {
+        match self.nodes.get(id)? {
+            node if node.is_hidden => Err(Errno::ROFS.into()),
+            node => self.find(id, &node, OFlags::PATH),
+        }
+    }
+
+    pub(super) fn open_real(&self, id: NodeId, flags: OFlags) -> io::Result<File> {
+        match self.nodes.get(id)? {
+            node if node.is_hidden && flags.intersects(OFlags::WRONLY | OFlags::RDWR) => {
+                Err(Errno::ROFS.into())
+            }
+            node => Ok(self.find(id, &node, flags)?.into()),
+        }
+    }
+
+    fn find(&self, id: NodeId, node: &Node, flags: OFlags) -> io::Result<OwnedFd> {
+        let reopen = |fd: &dyn AsFd| sys::reopen(fd, flags).map(OwnedFd::from);
+        if let (true, Some(handle)) = (self.nodes.by_handle, &node.handle) {
+            let opened =
+                crate::fault::step("node.handle").and_then(|()| handle.open(&self.root, flags));
+            // ZFS refuses the handle of a file that has no name left, even an open one.
+            opened.or_else(|error| match self.handles.on_node(id).first() {
+                Some(open) => reopen(open.file()?),
+                None => Err(error),
+            })
+        } else if id == ROOT {
+            reopen(&self.root)
+        } else if let Some(open) = self.handles.on_node(id).first() {
+            reopen(open.file()?)
+        } else {
+            let pinned = self.nodes.pin_by_name(id, node, &self.hidden)?;
+            if flags == OFlags::PATH { Ok(pinned) } else { reopen(&pinned) }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Printing what can be done with entries.
+
+use super::output::{self, BAD, Output};
+use crate::engine::{Advice, Summary};
+use crate::policy::Safety;
+use crate::text;
+
+/// Each command is on a line of its own, and the first one never does harm.
+pub fn print(out: &mut Output, advice: &Advice) {
+    let Advice { plan, selects, leaves, restore, copy, dismiss, .. } = advice;
+    let (restores, selects) = (output::entries(plan.restores), output::entries(*selects));
+    let offer = |out: &mut Output, what: &str, command: &str| {
+        out.line(format_args!("{what}:\n  {command}"));
+    };
+    if plan.safety > Safety::Safe {
+        out.line(format_args!("A restore would be {}:", out.paint(BAD, plan.safety)));
+        plan.reasons.iter().for_each(|reason| out.line(format_args!("- {reason}")));
+    }
+    let to_copy = format!("Copy {selects} elsewhere. The daemon stays as it is, without them");
+    match restore {
+        Some(restore) if plan.safety == Safety::Safe => {
+            offer(out, &format!("It is safe to put back {restores}{}", holds(plan)), restore);
+        }
+        Some(restore) => {
+            offer(out, &to_copy, copy);
+            let cost = "What the daemon has written since may then be lost to it";
+            let what = format!("Or stop the daemon and put back {restores}{}. {cost}", holds(plan));
+            offer(out, &what, restore);
+        }
+        None => offer(out, &to_copy, copy),
+    }
+    leaves.iter().for_each(|why| out.line(format_args!("A restore leaves {why}")));
+    match dismiss {
+        Some(dismiss) => offer(out, "Or, if the delete was meant, end the alarm", dismiss),
+        None if plan.safety == Safety::Harmful && advice.r#unsafe > 0 => {
+            out.line("Or stop that process, and ask again.");
+        }
+        None => {}
+    }
+}
+
+/// What a plan holds for an undo, as the end of a sentence.
+pub fn holds(plan: &Summary) -> String {
+    let files = |count| text::count(count, "file", "files");
+    let moved = (plan.displaces > 0)
+        .then(|| text::count(plan.displaces, "displaced file", "displaced files"));
+    let copied = (plan.keeps > 0)
+        .then(|| format!("a copy of {} ({})", files(plan.keeps), text::size(plan.keeps_bytes)));
+    match moved.into_iter().chain(copied).collect::<Vec<_>>().join(" and ") {
+        held if held.is_empty() => held,
+        held => format!(", with {held} held for an undo"),
+    }
+}

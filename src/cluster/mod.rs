@@ -1,0 +1,27 @@
+//! Several hosts on one directory. etcd orders the leases, carries the facts and picks the sweeper.
+
+mod caching;
+mod card;
+mod credentials;
+mod etcd;
+mod failure;
+pub mod follow;
+mod keys;
+mod link;
+mod member;
+pub mod membership;
+mod replica;
+mod roster;
+mod sharing;
+mod state;
+mod store;
+mod turn;
+
+pub use caching::stale_options;
+pub use credentials::Credentials;
+pub use etcd::Etcd;
+pub use link::is_outage;
+pub use member::Cluster;
+pub use state::{ClusterState, HostState, HostView};
+pub use store::EtcdLeases;
+pub use turn::Authority;

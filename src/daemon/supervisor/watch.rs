@@ -1,0 +1,133 @@
+//! The supervisor's loop, until the mount has ended.
+
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use rustix::process::Signal;
+use signal_hook::consts::SIGHUP;
+
+use super::child::{Child, Wakeup};
+use super::exec::{self, Legacy};
+use super::store;
+use super::watchdog::{self, TICK, Watchdog};
+use super::workers::Supervisor;
+use crate::admin::Answer;
+use crate::daemon::lingering::{Lingering, Presence};
+use crate::daemon::link::Order;
+use crate::daemon::mountpoint::Guarded;
+use crate::daemon::{Upgraded, namespaces};
+use crate::error::{Cannot, Result, fail};
+use crate::sys::device;
+use crate::text::{escaped, shell_word};
+
+pub fn run(supervisor: &mut Supervisor, mut worker: Child, inbox: &Receiver<Wakeup>) -> Result<()> {
+    let mount = supervisor.settings.mount();
+    let (dir, word) = (escaped(&mount.dir), shell_word(&mount.dir));
+    let mut lingering = Lingering::new(mount.device_number).cannot("watch the mounts")?;
+    let (mut watchdog, mut next_tick, mut has_asked_to_end) =
+        (Watchdog::default(), Instant::now(), false);
+    let leave = |worker: Child, why: String| {
+        log::warn!("{dir} is unmounted here, but its worker goes on, {why}");
+        worker.abandon();
+        Ok(())
+    };
+    loop {
+        match inbox.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+            Ok(Wakeup::Signal(SIGHUP)) => worker.signal(Signal::HUP),
+            Ok(Wakeup::Signal(_)) => match mount.detach(false) {
+                Err(error) if matches!(Presence::of(mount.device_number), Presence::Here) => {
+                    log::warn!(
+                        "still serving, since {dir} cannot be unmounted: {error}; stop what uses it first"
+                    );
+                }
+                _ => {
+                    if let Some(why) = namespaces::why_lingering(mount.device_number) {
+                        return leave(worker, why);
+                    }
+                }
+            },
+            Ok(Wakeup::Upgrade(binary, client)) => {
+                let outcome = supervisor.upgrade(&mut worker, binary);
+                let outcome =
+                    outcome.map(|upgraded| replace_self(supervisor, &worker, &client, upgraded));
+                answer(client, outcome.inspect_err(|error| log::warn!("{error}")));
+            }
+            Ok(Wakeup::Gone(pid)) if pid == worker.pid() && has_asked_to_end => break,
+            Ok(Wakeup::Gone(pid)) if pid == worker.pid() => match supervisor.replace(&mut worker) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(why) => {
+                    mount.address.clear();
+                    fail!(
+                        "giving up on {dir}: {why}; calls in it now fail; `walguard mount {word}` clears the dead mount"
+                    )
+                }
+            },
+            Ok(Wakeup::Gone(_)) => {}
+            Err(_) => {
+                next_tick = Instant::now() + TICK;
+                if watchdog.finds_hung(&worker) && supervisor.settings.why_not_resumable.is_none() {
+                    let seconds = watchdog::PATIENCE.as_secs();
+                    log::error!(
+                        "worker {} has hung for {seconds} seconds, and is killed",
+                        worker.pid()
+                    );
+                    worker.signal(Signal::KILL);
+                }
+                match device::is_connected(&supervisor.descriptors.device)
+                    .then(|| lingering.look())
+                    .flatten()
+                {
+                    // The end of the unit is what stops a daemon that fails closed.
+                    Some(Presence::UsedElsewhere(why)) if store::is_offered() => {
+                        return leave(worker, why);
+                    }
+                    Some(Presence::Unused) => {
+                        has_asked_to_end = worker.link.send(&Order::EndIfIdle, &[]).is_ok()
+                    }
+                    Some(_) => has_asked_to_end = false,
+                    None => {}
+                }
+            }
+        }
+    }
+    mount.address.clear();
+    if Guarded::around(&mount.dir)?.is_some_and(|left| left.device_number == mount.device_number) {
+        fail!("the connection of {dir} was aborted; `walguard mount {word}` clears the dead mount");
+    }
+    log::info!("unmounted {dir}");
+    Ok(())
+}
+
+pub fn answer(client: OwnedFd, outcome: Result<Upgraded>) {
+    let mut client = UnixStream::from(client);
+    let _ = Answer(&mut |line| client.write_all(&[line, b"\n"].concat())).finish(outcome);
+}
+
+/// Returns only if the new binary cannot be a supervisor.
+fn replace_self(
+    supervisor: &Supervisor,
+    worker: &Child,
+    client: &OwnedFd,
+    upgraded: Upgraded,
+) -> Upgraded {
+    if worker.has_reported() {
+        let stored_fds = supervisor.stored_fds.lock();
+        let legacy = Legacy {
+            descriptors: supervisor.descriptors.lend(),
+            link: worker.link.as_fd(),
+            binary: supervisor.binary.as_fd(),
+            fallback: supervisor.fallback.as_ref().map(AsFd::as_fd),
+            stored_fds: stored_fds.iter().map(|(handle, fd)| (*handle, fd.as_fd())).collect(),
+            installed: supervisor.installed.clone(),
+            client: client.as_fd(),
+            upgraded: upgraded.clone(),
+        };
+        let error = exec::run(legacy, &supervisor.descriptors.memory);
+        log::warn!("the supervisor stays at its version: {error}");
+    }
+    upgraded
+}

@@ -1,0 +1,192 @@
+//! Deciding a call that would destroy something.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::facts::FileFacts;
+use super::{Decision, DestructiveOp, Engine, Sources};
+use crate::backing::NodeId;
+use crate::cluster::Cluster;
+use crate::evidence::Link;
+use crate::policy::{Effect, Kind, LeaseMatch, Op, Rule, RuleReport, Verdict, is_drill};
+use crate::quarantine::{Entry, Tier};
+use crate::sys::{self, proc};
+
+/// An unleased file that is larger is not worth the wait for a copy.
+const MAX_ROUTINE_COPY: u64 = 64 << 20;
+
+impl Engine<'_> {
+    /// For an unlink, an rmdir, or a file that is renamed over.
+    pub fn decide_delete(&self, op: DestructiveOp) -> io::Result<Decision> {
+        let Sources { quarantine, observed, cluster, .. } = self.sources;
+        let facts = FileFacts::of_op(self, &op);
+        let mut leases = self.leases_on(&op, &facts);
+        let has_other_name = !leases.is_empty() && observed.links.count(quarantine, &op.stat) > 1;
+        if has_other_name && self.is_spare_link(&op, &leases)? {
+            leases.clear();
+        }
+        // A copy would miss the later commits of a daemon that has it open.
+        let needs_copy = has_other_name && !leases.is_empty() && !facts.has_writer();
+        // Another host could put a file into a directory while it moves. Only a real rmdir sees that.
+        let needs_copy = needs_copy || (cluster.is_some() && op.stat.is_dir());
+        let ends_at_close = |lease: &LeaseMatch| {
+            lease.holder.is_none()
+                && self.rules.policy.rule(&lease.name).is_some_and(|rule| rule.needs_holder())
+        };
+        let is_only_read = facts.has_only_readers() && leases.iter().all(ends_at_close);
+        Ok(Decision { needs_copy, is_only_read, ..self.decision(op, leases) })
+    }
+
+    /// For a file that is renamed away. `None` if nothing is at stake.
+    pub fn decide_rename(&self, op: DestructiveOp) -> Option<Decision> {
+        let leases = self.leases_on(&op, &FileFacts::of_op(self, &op));
+        (!leases.is_empty()).then(|| self.decision(op, leases))
+    }
+
+    /// For a truncate or a punch. Such a call names only an inode, so `op` has no path yet.
+    /// Returns the file's paths, and a decision if anything is at stake.
+    pub fn decide_truncate(
+        &self,
+        op: &DestructiveOp,
+        node: NodeId,
+    ) -> io::Result<(Vec<PathBuf>, Option<Decision>)> {
+        let Sources { backing, quarantine, observed, .. } = self.sources;
+        let (hint, at) = (backing.path(node).ok(), |path| DestructiveOp { path, ..op.clone() });
+        let names = observed.links.of(&backing.root, quarantine, &op.stat, hint.as_deref())?;
+        let paths: Vec<PathBuf> = names.into_iter().map(|link| link.path).collect();
+        let live = paths.iter().cloned().map(at);
+        let live = live.map(|op| (self.leases_on(&op, &FileFacts::of_op(self, &op)), op));
+        // An entry is the inode itself, so a descriptor or another link would reach it.
+        let saved = quarantine.of_inode(op.stat.ino).into_iter();
+        let saved = saved.filter_map(|it| Some((vec![self.lease_of(&it)?], at(it.path().into()))));
+        let strength = |leases: &[LeaseMatch]| leases.iter().map(|lease| lease.effect).max();
+        let strongest = live.chain(saved).max_by_key(|(leases, _)| strength(leases));
+        // A cut cannot be taken back, and another host may have the file open or be leasing it.
+        let may_be_needed = |it: &Cluster| op.stat.size <= MAX_ROUTINE_COPY || !it.is_connected();
+        let is_wanted =
+            || self.sources.cluster.is_some_and(may_be_needed) || self.is_stranger(op, node);
+        let at_stake = strongest.filter(|(leases, _)| !leases.is_empty() || is_wanted());
+        Ok((paths, at_stake.map(|(leases, op)| self.decision(op, leases))))
+    }
+
+    /// For a file that is opened to be written in place. `None` if nothing is at stake.
+    pub fn decide_overwrite(&self, op: DestructiveOp) -> Option<Decision> {
+        let (policy, mut leases) =
+            (&self.rules.policy, self.leases_on(&op, &FileFacts::of_op(self, &op)));
+        leases.retain(|lease| policy.rule(&lease.name).is_some_and(Rule::judges_overwrites));
+        (!leases.is_empty()).then(|| self.decision(op, leases))
+    }
+
+    /// How each rule that covers the file sees it.
+    pub fn explain(&self, op: &DestructiveOp) -> Vec<RuleReport> {
+        let facts = FileFacts::of_op(self, op);
+        let rules = self.rules.policy.rules.iter();
+        let mut reports: Vec<_> = rules.filter_map(|it| it.explain(&facts.case, &facts)).collect();
+        reports.extend(self.explain_moved(op, &facts));
+        reports
+    }
+
+    fn decision(&self, op: DestructiveOp, leases: Vec<LeaseMatch>) -> Decision {
+        let policy = &self.rules.policy;
+        let has_room = || self.sources.quarantine.has_room(&policy.quarantine, op.stat.allocated());
+        let verdict = policy.verdict(&op.case(self.now), &leases, has_room);
+        let is_fleeting =
+            verdict == Verdict::Passed && self.sources.cluster.is_some() && !self.is_observing();
+        let expects = |lease: &LeaseMatch| {
+            lease.holder.is_none()
+                && policy.rule(&lease.name).is_some_and(|rule| !rule.expected_by.is_empty())
+        };
+        let is_expected = verdict == Verdict::Routine && leases.iter().any(expects);
+        let is_meant = self.rests_for(op.actor);
+        Decision {
+            op,
+            verdict: if is_fleeting { Verdict::Routine } else { verdict },
+            is_fleeting,
+            leases,
+            needs_copy: true,
+            is_only_read: false,
+            is_expected,
+            is_meant,
+        }
+    }
+
+    /// The live leases against a call.
+    fn leases_on(&self, op: &DestructiveOp, facts: &FileFacts<'_>) -> Vec<LeaseMatch> {
+        let mut leases: Vec<LeaseMatch>;
+        if is_drill(&op.path) {
+            // Only the drill's own lease counts, so that it can always tidy up.
+            leases = Vec::new();
+        } else if self.rests_for(op.actor) {
+            // These raise no alarm, and a meant act can go wrong too.
+            let holds =
+                |rule: &&Rule| rule.expects(facts) && rule.judge(&facts.case, facts).is_live();
+            leases =
+                self.rules.policy.rules.iter().filter(holds).map(|it| it.as_match(facts)).collect();
+        } else {
+            leases = self.rules.policy.leases(&facts.case, facts);
+            let mut carried = self.carried_leases(op, facts);
+            carried.retain(|lease| !leases.contains(lease));
+            leases.extend(carried);
+        }
+        leases.extend(self.taken(&op.path, op.stat.is_dir()));
+        leases
+    }
+
+    /// Whether this name was only added to a file that stays in its place, under the same leases.
+    /// Where it is the other name that was added, the two calls are a rename in effect.
+    pub(super) fn is_spare_link(
+        &self,
+        op: &DestructiveOp,
+        leases: &[LeaseMatch],
+    ) -> io::Result<bool> {
+        let Sources { backing, quarantine, observed, .. } = self.sources;
+        let links = observed.links.of(&backing.root, quarantine, &op.stat, Some(&op.path))?;
+        let Some(own) = links.iter().find(|link| link.path == op.path) else { return Ok(false) };
+        let has_same_leases = |other: &Link| {
+            let there = DestructiveOp::delete(other.path.clone(), op.stat, op.actor);
+            let theirs = self.leases_on(&there, &FileFacts::of_op(self, &there));
+            leases.iter().all(|lease| theirs.contains(lease))
+        };
+        Ok(links.iter().filter(|other| self.is_older(other, own)).any(has_same_leases))
+    }
+
+    /// Links have no times of their own. Of two that were not seen made, a snapshot's has the same
+    /// name in a younger directory.
+    fn is_older(&self, link: &Link, than: &Link) -> bool {
+        let born = |dir: &Path| self.sources.backing.root.stat(dir).ok()?.born();
+        let ((dir, name), (other_dir, other_name)) =
+            (sys::split(&link.path), sys::split(&than.path));
+        match (link.order, than.order) {
+            (None, None) => {
+                name == other_name && born(dir).is_some_and(|it| Some(it) < born(other_dir))
+            }
+            (order, other_order) => order < other_order,
+        }
+    }
+
+    /// Whether an unleased file is worth a copy, because someone cuts it who did not make it.
+    fn is_stranger(&self, op: &DestructiveOp, node: NodeId) -> bool {
+        let Some(actor) = op.actor else { return false };
+        let policy = &self.rules.policy;
+        let is_trusted = |program| {
+            policy.trusts(program) || (!policy.start.by.is_empty() && self.is_daemon(program))
+        };
+        // Daemons punch holes all day, and a punch that takes less than all is seldom an accident.
+        (op.op == Op::Truncate || op.range == Some(0..op.stat.size))
+            && op.stat.size <= MAX_ROUTINE_COPY
+            && self.sources.backing.creator(node) != Some(actor.id)
+            && !proc::program(actor.process).as_deref().is_some_and(is_trusted)
+    }
+
+    /// What keeps an entry, as a lease on a call that would reach its inode.
+    fn lease_of(&self, entry: &Entry) -> Option<LeaseMatch> {
+        let effect = if entry.tier == Tier::Unsafe { Effect::Alarm } else { Effect::Quiet };
+        let name = entry.cause.leases.first().map_or("(earlier)", String::as_str).into();
+        self.must_keep(entry).then_some(LeaseMatch {
+            name,
+            holder: None,
+            kind: Kind::Recovery,
+            effect,
+        })
+    }
+}

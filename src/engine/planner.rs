@@ -1,0 +1,367 @@
+//! Planning a restore. Readers say what they know. For the rest, it matters whether anything has
+//! started or been written since the delete.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use rustc_hash::FxHashMap;
+
+use super::{Engine, Fate, Obstacle, Plan, Sources, best_version, occupant};
+use crate::evidence::{Actor, Holding};
+use crate::policy::{Kind, Safety, Truth};
+use crate::quarantine::{self, Entry, Tier};
+use crate::readers::{self, Judgement, Restoring, Subject};
+use crate::sys::{self, Stat, proc};
+use crate::text::{self, escaped};
+
+/// How far a file's times can lag behind the clock.
+const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
+
+/// What the operator has asked for, beside the entries.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    pub replace: bool,
+    /// Whether an entry was chosen by its id or its exact path.
+    pub is_named: &'a dyn Fn(&Entry) -> bool,
+}
+
+impl Wish<'_> {
+    /// All that it takes to put whole incidents back.
+    pub const WHOLE: Self = Self { replace: true, is_named: &|_| false };
+}
+
+/// Makes any number of plans from one look at the tree.
+pub struct Planner<'a> {
+    pub(super) engine: &'a Engine<'a>,
+    /// No plan is about an earlier time.
+    horizon: Timestamp,
+    written: OnceCell<Vec<(PathBuf, Stat)>>,
+    /// With nothing mounted: by inode, a process that has it open for writing.
+    writers: OnceCell<FxHashMap<u64, u32>>,
+    is_hasty: bool,
+}
+
+/// The entries of one plan that no reader or archive lease speaks for.
+#[derive(Default)]
+struct Exposed {
+    /// The earliest of their deletes.
+    since: Option<Timestamp>,
+    /// What readers say that they would be replayed over.
+    targets: Vec<PathBuf>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(engine: &'a Engine<'a>, horizon: Timestamp) -> Self {
+        Self {
+            engine,
+            horizon,
+            written: OnceCell::new(),
+            writers: OnceCell::new(),
+            is_hasty: false,
+        }
+    }
+
+    pub fn for_entries<'e>(
+        engine: &'a Engine<'a>,
+        entries: impl IntoIterator<Item = &'e Arc<Entry>>,
+    ) -> Self {
+        Self::new(engine, entries.into_iter().map(|it| it.cause.time).min().unwrap_or(engine.now))
+    }
+
+    /// For the call that is making an entry: it looks at no other file, and waits for nothing.
+    pub fn hasty(engine: &'a Engine<'a>) -> Self {
+        Self { written: Vec::new().into(), is_hasty: true, ..Self::new(engine, engine.now) }
+    }
+
+    pub fn plan(&self, mut entries: Vec<Arc<Entry>>, wish: Wish<'_>) -> io::Result<Plan> {
+        entries.sort_by(|a, b| (a.path(), a.order()).cmp(&(b.path(), b.order())));
+        let mut plan = Plan::default();
+        for versions in entries.chunk_by(|a, b| a.path() == b.path()) {
+            self.choose(&mut plan, versions, wish);
+        }
+        let restored: Vec<Arc<Entry>> = plan.restored().cloned().collect();
+        let mut exposed = Exposed::default();
+        plan.is_vouched_for = true;
+        for entry in restored.iter().filter(|entry| !entry.is_dir) {
+            self.judge(&mut plan, entry, &mut exposed);
+            self.clear_conflicts(&mut plan, entry, wish)?;
+        }
+        self.judge_since(&mut plan, &exposed)?;
+        self.judge_writers(&mut plan);
+        Ok(plan)
+    }
+
+    /// Gives each version of one path its fate.
+    fn choose(&self, plan: &mut Plan, versions: &[Arc<Entry>], wish: Wish<'_>) {
+        let never = &self.engine.rules.policy.restore.never;
+        let Sources { backing, cluster, observed, .. } = self.engine.sources;
+        // Nothing would warn that old settings have replaced new ones.
+        let is_superseded = |entry: &Entry| {
+            entry.tier == Tier::Routine
+                && self.engine.rules.policy.disregards(entry.path())
+                && backing.root.stat(entry.path()).is_ok_and(|live| !entry.is_back_as(&live))
+        };
+        // A single host would not have kept it, and a stale lock or journal can do harm.
+        let is_ignored = |entry: &Entry| {
+            (cluster.is_some() && entry.tier == Tier::Routine && entry.cause.leases.is_empty())
+                && (!entry.is_held() && self.engine.rules.policy.quarantine.ignores(entry.path()))
+        };
+        // Whatever came after it is only what the cut had left.
+        let is_first_cut = |entry: &&Arc<Entry>| {
+            entry.tier == Tier::Unsafe
+                && entry.cause.op.is_in_place()
+                && observed.history.last_activity().is_some_and(|last| last <= entry.cause.time)
+        };
+        let left_out = |entry: &Entry| match () {
+            () if (wish.is_named)(entry) => None,
+            () if entry.is_displaced() && entry.folder.held_for.is_some() => {
+                Some("it is held for `walguard undo`")
+            }
+            () if self.is_daemons_own(entry) => Some("the daemon deleted it in its normal work"),
+            () if is_ignored(entry) => Some("the policy has it under [quarantine] ignore"),
+            () if is_superseded(entry) => Some("a newer file has its name"),
+            () if never.iter().any(|it| it.matches(entry.path())) => {
+                Some("the policy has it under [restore] never")
+            }
+            () => None,
+        };
+        let rank = |entry: &Arc<Entry>| (!entry.is_displaced(), entry.tier == Tier::Unsafe);
+        let candidates = versions.iter().filter(|entry| left_out(entry).is_none());
+        let best = || best_version(candidates.clone(), rank, |entry| &entry.incident().id);
+        let chosen = candidates.clone().find(is_first_cut).or_else(best);
+        if let Some(entry) = chosen {
+            let fate = self.make_way(plan, entry, wish);
+            plan.steps.push((entry.clone(), fate));
+        }
+        for entry in versions.iter().filter(|it| chosen.is_none_or(|chosen| chosen.id != it.id)) {
+            let why = left_out(entry).unwrap_or("another version was chosen");
+            let why = format!("{why}; for this one, use --id {}", entry.id);
+            plan.steps.push((entry.clone(), Fate::Leave(why)));
+        }
+    }
+
+    /// A daemon that makes one mistake goes on deleting what it should, in the same incident. Where
+    /// it is trusted by name, a routine verdict says too little to tell the two apart.
+    fn is_daemons_own(&self, entry: &Entry) -> bool {
+        let program = entry.incident().who.program.as_ref();
+        let readers = || self.engine.rules.policy.rules.iter().filter_map(|rule| rule.reader());
+        // A backup tool renames its files into place, so it is never seen to commit.
+        let is_read_for = readers().any(|reader| program == reader);
+        self.engine.sources.quarantine.is_pinned(entry)
+            && readers().next().is_some()
+            && (is_read_for || self.engine.is_daemon(program))
+            && !self.engine.rules.policy.trusts(program)
+    }
+
+    fn make_way(&self, plan: &mut Plan, entry: &Entry, wish: Wish<'_>) -> Fate {
+        match occupant(&self.engine.sources.backing.root, entry, wish.replace) {
+            Ok(Some(live)) if !entry.is_back_as(&live) => {
+                plan.displaced.insert(entry.path().into(), live);
+            }
+            Err(Obstacle::Parent(file)) if plan.displaced.contains_key(&file) => {}
+            Err(obstacle) => return Fate::Blocked(obstacle.to_string()),
+            Ok(_) => {}
+        }
+        Fate::Restore
+    }
+
+    fn judge(&self, plan: &mut Plan, entry: &Entry, exposed: &mut Exposed) {
+        let (Sources { site, backing, observed, .. }, path) = (self.engine.sources, entry.path());
+        let (evidence, policy) = (self.engine.evidence(), &self.engine.rules.policy);
+        let has_crashed = &|| {
+            let stored = self.engine.sources.quarantine.home.dir.stat(entry.stored());
+            stored.ok().and_then(|stat| observed.history.of(&stat)?.crashed).is_some()
+        };
+        let is_needed_by = &|reader: &str| {
+            let finding =
+                self.engine.rules.readers.need(reader, &evidence, &Subject::of_entry(entry));
+            finding.holds == Truth::Yes
+        };
+        let has_started = observed.history.last_start() > Some(entry.cause.time);
+        let restoring =
+            Restoring { entry, evidence, site, policy, has_crashed, is_needed_by, has_started };
+        let judgement = readers::judge_restore(&restoring);
+        let live = plan.displaced.get(path).copied();
+        let is_vouched_for =
+            matches!(judgement, Some(Judgement::Safe | Judgement::Intact)) && live.is_none();
+        plan.is_vouched_for &= is_vouched_for && matches!(judgement, Some(Judgement::Safe));
+        match judgement {
+            Some(Judgement::Reverts) => return,
+            Some(Judgement::Harmful(why)) => {
+                if !plan.reasons.iter().any(|reason| reason.ends_with(&why)) {
+                    plan.risk(Safety::Harmful, || format!("{}: {why}", escaped(path)));
+                }
+            }
+            Some(Judgement::Doubtful(target, why)) => {
+                plan.risk(Safety::Overtaken, || format!("{}: {why}", escaped(path)));
+                exposed.targets.push(target);
+            }
+            Some(Judgement::Endangers(target)) => {
+                // A backup that was copied over it may have brought its old times along.
+                if backing.root.stat(&target).is_ok_and(|it| it.changed() > entry.cause.time) {
+                    let why = || format!("{} has changed since the delete", escaped(&target));
+                    plan.risk(Safety::Overtaken, why);
+                }
+                exposed.targets.push(target);
+            }
+            Some(Judgement::Safe | Judgement::Intact) | None => {}
+        }
+        if entry.cause.overwritten {
+            plan.risk(Safety::Overtaken, || format!("{} {OVERWRITTEN}", escaped(path)));
+        }
+        let is_new = |live: Stat| !(self.is_hasty || observed.history.is_as_left(path, &live));
+        if live.is_some_and(is_new) && !policy.disregards(path) {
+            plan.risk(Safety::Overtaken, || format!("{} is another file now", escaped(path)));
+        }
+        // It is in its place already, under another link.
+        let is_back = live.is_none() && backing.root.stat(path).is_ok();
+        if !(is_vouched_for || is_back || self.is_archived(entry)) {
+            exposed.since = exposed.since.into_iter().chain([entry.cause.time]).min();
+        }
+    }
+
+    /// An archive only grows, so its later files say nothing against its earlier ones.
+    fn is_archived(&self, entry: &Entry) -> bool {
+        let policy = &self.engine.rules.policy;
+        let covering = policy.rules.iter().filter(|it| it.captures(entry.path(), false).is_some());
+        let kinds: Vec<Option<Kind>> = match &entry.cause.leases[..] {
+            [] => covering.map(|rule| Some(rule.kind)).collect(),
+            names => names.iter().map(|name| Some(policy.rule(name)?.kind)).collect(),
+        };
+        entry.cause.archived
+            || (!kinds.is_empty() && kinds.iter().all(|kind| *kind == Some(Kind::Archive)))
+    }
+
+    /// Sets aside what the daemon has made for want of this entry.
+    fn clear_conflicts(&self, plan: &mut Plan, entry: &Entry, wish: Wish<'_>) -> io::Result<()> {
+        let (engine, root) = (self.engine, &self.engine.sources.backing.root);
+        for path in engine.rules.readers.conflicting_files(&engine.evidence(), entry) {
+            if !wish.replace {
+                let (entry, path) = (escaped(entry.path()), escaped(&path));
+                plan.risk(Safety::Harmful, || {
+                    format!(
+                        "the daemon has begun again without {entry}, and cannot use it beside \
+                         {path}; add --replace to move the new files into quarantine"
+                    )
+                });
+                break;
+            }
+            if let Some(stat) = root.find(&path)? {
+                plan.set_aside.insert(path.clone(), entry.incident().clone());
+                plan.displaced.insert(path, stat);
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_since(&self, plan: &mut Plan, exposed: &Exposed) -> io::Result<()> {
+        let Sources { backing, observed, .. } = self.engine.sources;
+        let Some(first) = exposed.since else {
+            return Ok(());
+        };
+        let mut written = self.written_since(first)?;
+        written.retain(|path, stat| !observed.history.is_as_left(path, stat));
+        let mut later = written.iter().filter(|(_, stat)| stat.written() > first);
+        if let Some((path, _)) = later.next() {
+            plan.risk(Safety::Overtaken, || were_written(path, later.count(), "the delete"));
+        } else if !self.is_hasty && observed.history.last_activity() > Some(first) {
+            let why = "a file here has been renamed, or opened for writing, since the delete";
+            plan.risk(Safety::Overtaken, || why.into());
+        }
+        if plan.safety > Safety::Safe {
+            for target in &exposed.targets {
+                written.extend(backing.root.find(target)?.map(|stat| (target.clone(), stat)));
+            }
+            written.retain(|path, _| !plan.displaced.contains_key(path));
+            plan.endangered = written;
+        }
+        Ok(())
+    }
+
+    /// The files that were written since `then`, or so shortly before that their times cannot tell.
+    pub(super) fn written_since(&self, then: Timestamp) -> io::Result<BTreeMap<PathBuf, Stat>> {
+        let is_since =
+            |stat: &Stat, then: Timestamp| then.duration_since(stat.written()) < CLOCK_TICK;
+        if self.written.get().is_none() {
+            let mut found = Vec::new();
+            self.engine.sources.backing.root.walk(|dir, path, is_dir| {
+                if !is_dir
+                    && let Some(stat) = dir.find(sys::split(path).1)?
+                    && is_since(&stat, self.horizon)
+                    && stat.is_file()
+                    && !self.engine.rules.policy.disregards(path)
+                {
+                    found.push((path.to_owned(), stat));
+                }
+                Ok(path != Path::new(quarantine::NAME))
+            })?;
+            let _ = self.written.set(found);
+        }
+        let written = self.written.get().into_iter().flatten();
+        Ok(written.filter(|(_, stat)| is_since(stat, then)).cloned().collect())
+    }
+
+    /// A writer would go on committing into the displaced file, where the daemon never looks.
+    pub(super) fn judge_writers(&self, plan: &mut Plan) {
+        let displaced = plan.displaced.iter().filter(|(_, stat)| stat.is_file() && !self.is_hasty);
+        let mut open = displaced.filter_map(|(path, stat)| Some((path, self.writer_of(stat)?)));
+        if let Some((path, writer)) = open.next() {
+            let why = format!(
+                "{writer} has {} open for writing, and its later commits would be lost; stop it first",
+                escaped(path)
+            );
+            plan.awaits_writer = plan.safety < Safety::Harmful;
+            plan.risk(Safety::Harmful, || why);
+        }
+    }
+
+    fn writer_of(&self, stat: &Stat) -> Option<String> {
+        let Sources { backing, observed, .. } = self.engine.sources;
+        let pid = if observed.holders.has_mount() {
+            match observed.holders.find(backing, &observed.actors, stat.ino, Some(Actor::default()))
+            {
+                Holding::By { pid, only_readers: false } => pid,
+                Holding::Unseen => return Some("a process that the guard cannot see".into()),
+                Holding::Elsewhere { only_readers: false } => {
+                    return Some(observed.holders.elsewhere.describe_holder(stat.ino));
+                }
+                _ => return None,
+            }
+        } else {
+            *self
+                .writers
+                .get_or_init(|| proc::writers_on(stat.dev).into_iter().collect())
+                .get(&stat.ino)?
+        };
+        Some(format!("`{}` (pid {pid})", escaped(&proc::program(pid).unwrap_or_default())))
+    }
+}
+
+const OVERWRITTEN: &str =
+    "was overwritten in place before it was saved, so it is not what the daemon wrote";
+
+pub(super) fn were_written(path: &Path, others: usize, since: &str) -> String {
+    let others = match others {
+        0 => "has".into(),
+        _ => format!("and {} have", text::count(others as u64, "other file", "other files")),
+    };
+    format!("{} {others} been written since {since}", escaped(path))
+}
+
+impl Engine<'_> {
+    /// How an entry's bytes differ from those that the daemon had at the delete, if that is known.
+    pub fn caveat(&self, entry: &Entry) -> Option<String> {
+        if entry.cause.overwritten {
+            return Some(format!("it {OVERWRITTEN}"));
+        }
+        let stat = self.sources.quarantine.home.dir.stat(entry.stored()).ok()?;
+        // A copy is made a moment after its time, and has the original's.
+        let is_own_inode = stat.born() <= Some(entry.cause.time);
+        (stat.is_file() && is_own_inode && stat.modified().min(stat.changed()) > entry.cause.time)
+            .then(|| "it was written to after it was saved, and has those writes too".into())
+    }
+}

@@ -1,0 +1,203 @@
+//! The policy in force: the rules, their readers, and the copy that outlives a worker.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Credentials;
+use crate::error::{Cannot, Error, Result};
+use crate::evidence::{Evidence, Listings, Site};
+use crate::policy::pattern::{Part, Pattern};
+use crate::policy::{AUTO, ClusterSettings, Condition, Mode, Policy, PolicySource, Rule};
+use crate::quarantine::QuarantineDir;
+use crate::readers::{self, Level, Readers, Recognition};
+use crate::sys::{self, Dir};
+use crate::text::{escaped, shell_word};
+
+const POLICY_FILE: &str = "policy.toml";
+const MOUNT_FILE: &str = "mount.json";
+
+/// What is saved beside the policy's text.
+#[derive(Serialize, Deserialize)]
+struct Mounted {
+    site: Site,
+    origin: String,
+    profile: Option<String>,
+    #[serde(default)]
+    is_picked: bool,
+}
+
+impl Mounted {
+    fn read(quarantine: &QuarantineDir) -> Option<Self> {
+        serde_json::from_slice(&quarantine.own().read(MOUNT_FILE).ok()??).ok()
+    }
+}
+
+pub struct Rules {
+    pub policy: Policy,
+    pub readers: Readers,
+    /// Which calls the rules need watched, so that the others pay nothing.
+    pub watches: Watches,
+    /// The policy for a single host. A cluster's hosts should all have the same.
+    pub common: PolicySource,
+}
+
+#[derive(Default)]
+pub struct Watches {
+    pub lookups: bool,
+    pub reads: bool,
+    pub arrivals: bool,
+    pub crashes: bool,
+    pub heals: bool,
+    pub starts: bool,
+    pub mappings: bool,
+    pub commits: bool,
+    pub overwrites: bool,
+    pub writers: bool,
+}
+
+impl Rules {
+    /// For a mount or a reload: picks the profile that `auto` stands for, and warns of any other
+    /// that does not suit the files.
+    pub fn pick_profile(
+        source: &PolicySource,
+        site: &Site,
+        root: &Dir,
+        quarantine: Option<&QuarantineDir>,
+    ) -> Result<PolicySource> {
+        let named = source.parse(&readers::catalog())?.profile;
+        let recognition = Recognition::of(&site.dir, &sys::fd_path(root));
+        // An accident may take the files that it was picked by, and a stray file may suggest another.
+        let earlier = || Mounted::read(quarantine?).filter(|it| it.is_picked)?.profile;
+        let pick = || {
+            let (profile, why) = recognition
+                .choose()
+                .map_err(|why| Error::Invalid(format!("the profile cannot be picked: {why}")))?;
+            log::info!("auto is {profile}: {why}");
+            Ok(profile.to_owned())
+        };
+        let picked = (named == AUTO).then(|| earlier().map_or_else(pick, Ok)).transpose()?;
+        let finding = recognition.diagnose(Some(picked.as_ref().unwrap_or(&named)));
+        if let Some(problem) = finding.filter(|it| it.level == Level::Problem) {
+            log::warn!("{}; {}", problem.found, problem.fix.unwrap_or_default());
+        }
+        let is_picked = picked.is_some();
+        Ok(PolicySource { profile: picked.or(source.profile.clone()), is_picked, ..source.clone() })
+    }
+
+    /// For a mount or a reload: refuses a policy whose readers cannot find their evidence.
+    pub fn checked(source: &PolicySource, site: &Site, root: &Dir) -> Result<Self> {
+        let policy = source.parse(&readers::catalog())?;
+        let credentials = policy.cluster.as_ref().map(Credentials::read).transpose();
+        credentials.map_err(|why| Error::Invalid(format!("{}: {why}", source.origin)))?;
+        let readers = Readers::open(&policy, site).map_err(Error::Failed)?;
+        let listings = Listings::default();
+        let evidence = Evidence { site: Some(site), ..Evidence::bare(root, &listings) };
+        readers.check_site(&evidence).map_err(Error::Failed)?;
+        warn_of_symlinks(&policy, &evidence);
+        Ok(Self::new(source, policy, readers))
+    }
+
+    /// The policy that was last in force. A reader that cannot start is in doubt about everything.
+    pub fn saved(quarantine: &QuarantineDir, site: &Site) -> Result<Self> {
+        let quarantine = quarantine.own();
+        let read = |name| match quarantine.read(name) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            bytes => bytes.cannot(format_args!("read the saved {name}")),
+        };
+        let mounted =
+            read(MOUNT_FILE)?.and_then(|bytes| serde_json::from_slice::<Mounted>(&bytes).ok());
+        let (site, profile) = match mounted {
+            Some(mounted) if mounted.site.real == site.real => (mounted.site, mounted.profile),
+            other => (site.clone(), other.and_then(|mounted| mounted.profile)),
+        };
+        let source = PolicySource::new(
+            &quarantine.path.join(POLICY_FILE),
+            read(POLICY_FILE)?.unwrap_or_default(),
+            profile,
+        )?;
+        let policy = source.parse(&readers::catalog())?;
+        let readers = Readers::open(&policy, &site)
+            .inspect_err(|why| log::warn!("{why}"))
+            .unwrap_or_default();
+        Ok(Self::new(&source, policy, readers))
+    }
+
+    /// With no need of the readers' files.
+    pub fn saved_cluster(quarantine: &QuarantineDir) -> Option<ClusterSettings> {
+        let source =
+            PolicySource::new(&quarantine.path, quarantine.own().read(POLICY_FILE).ok()??, None);
+        source.ok()?.parse(&readers::catalog()).ok()?.cluster
+    }
+
+    /// The options that gave the last mount its policy, each after a space.
+    pub fn saved_options(quarantine: &QuarantineDir) -> Option<String> {
+        let Mounted { origin, profile, is_picked, .. } = Mounted::read(quarantine)?;
+        let file = Some(&origin)
+            .filter(|it| it.starts_with('/'))
+            .map(|it| format!(" --policy {}", shell_word(it)));
+        let profile =
+            profile.filter(|_| !(is_picked && file.is_some())).map(|it| format!(" --profile {it}"));
+        Some(file.into_iter().chain(profile).collect())
+    }
+
+    pub fn save(source: &PolicySource, quarantine: &QuarantineDir, site: &Site) -> io::Result<()> {
+        let quarantine = quarantine.own();
+        let mounted = Mounted {
+            site: site.clone(),
+            origin: source.origin.clone(),
+            profile: source.profile.clone(),
+            is_picked: source.is_picked,
+        };
+        quarantine.write(MOUNT_FILE, &serde_json::to_vec_pretty(&mounted)?, 0o600)?;
+        quarantine.write(POLICY_FILE, source.text.as_bytes(), 0o600)
+    }
+
+    /// For a quarantine that leaves its cluster. It has no policy file until its next mount.
+    pub fn copy_saved(from: &QuarantineDir, to: &QuarantineDir, rules: &Self) -> io::Result<()> {
+        let Some(Mounted { site, is_picked, .. }) = Mounted::read(from) else { return Ok(()) };
+        let (origin, profile) = (String::new(), Some(rules.policy.profile.clone()));
+        Self::save(&PolicySource { origin, profile, is_picked, ..rules.common.clone() }, to, &site)
+    }
+
+    fn new(source: &PolicySource, policy: Policy, readers: Readers) -> Self {
+        let heals =
+            policy.mode == Mode::Enforce && policy.rules.iter().any(|rule| rule.restore_on_lookup);
+        let starts = policy.mode == Mode::Enforce && !policy.start.when.is_empty();
+        let mut watches =
+            Watches { heals, starts, commits: !policy.start.by.is_empty(), ..Watches::default() };
+        watches.overwrites = policy.rules.iter().any(Rule::judges_overwrites);
+        for (_, condition) in policy.conditions() {
+            match condition {
+                Condition::AfterLookup(..) => watches.lookups = true,
+                Condition::AfterCrash(_) => watches.crashes = true,
+                Condition::YoungerThan(_) => watches.arrivals = true,
+                Condition::Unread => (watches.reads, watches.arrivals) = (true, true),
+                Condition::Open => watches.mappings = true,
+                Condition::NeededBy(_) => watches.commits = true,
+                Condition::ExceptByWriter => watches.writers = true,
+                _ => {}
+            }
+        }
+        Self { policy, readers, watches, common: source.without_cluster() }
+    }
+}
+
+/// The kernel follows symlinks before it asks, so a call never comes by a path that has one.
+fn warn_of_symlinks(policy: &Policy, evidence: &Evidence<'_>) {
+    for rule in &policy.rules {
+        for parts in rule.covers.iter().flat_map(Pattern::branches) {
+            let parents = parts.split_last().map_or(&[][..], |(_, parents)| parents);
+            let dir: PathBuf = parents.iter().map_while(Part::literal).collect();
+            if let Some(real) = evidence.resolve(&dir).ok().filter(|real| *real != dir) {
+                log::warn!(
+                    "rule {} covers nothing in {}, which is reached by a symlink; write {} in its place",
+                    rule.name,
+                    escaped(&dir),
+                    escaped(&real)
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Whether evidence shows that an unsafe entry is needed no more. Without any, it still is.
+
+use super::facts::FileFacts;
+use super::{Engine, Sources};
+use crate::evidence::{Holding, is_same_program};
+use crate::policy::{Facts, Op, Rule, Truth};
+use crate::quarantine::Entry;
+
+impl Engine<'_> {
+    /// The evidence, as escaped text.
+    pub fn why_settled(&self, entry: &Entry) -> Option<String> {
+        let why = self.closed_by_readers(entry).or_else(|| self.passed_by_daemon(entry));
+        let why = why.or_else(|| self.deleted_by_first_writer(entry))?;
+        (entry.folder.held_for.is_none() && !self.is_leased(entry)).then_some(why)
+    }
+
+    fn closed_by_readers(&self, entry: &Entry) -> Option<String> {
+        let (Sources { backing, observed, .. }, ino) = (self.sources, entry.cause.read_inode?);
+        let holding = || observed.holders.find(backing, &observed.actors, ino, None);
+        (backing.handles_on(ino).is_empty() && matches!(holding(), Holding::Nobody))
+            .then(|| "only readers had it open, and none has it open now".into())
+    }
+
+    /// A daemon's first act under the guard may be to clear an old file away.
+    fn deleted_by_first_writer(&self, entry: &Entry) -> Option<String> {
+        let (Sources { backing, quarantine, observed, .. }, leases) =
+            (self.sources, &entry.cause.leases);
+        let is_by_writer =
+            |name: &String| self.rules.policy.rule(name).is_some_and(Rule::trusts_writer);
+        if entry.cause.op != Op::Unlink || leases.is_empty() || !leases.iter().all(is_by_writer) {
+            return None;
+        }
+        let stat = quarantine.home.dir.stat(entry.stored()).ok()?;
+        let writers = observed.history.writers.of(&backing.root, entry.path(), Some(&stat));
+        is_same_program(writers.first()?, &entry.incident().who.program)
+            .then(|| "its deleter has turned out to be the program that writes here".into())
+    }
+
+    /// Each of its leases came from a reader, and each of those now says that it is not needed.
+    fn passed_by_daemon(&self, entry: &Entry) -> Option<String> {
+        // A daemon that has started without the file checkpoints past it too, having lost what it held.
+        if self.sources.observed.history.last_start() > Some(entry.cause.time) {
+            return None;
+        }
+        let facts = FileFacts::of_entry(self, entry);
+        let release = |name: &String| {
+            let rule = self.rules.policy.rule(name)?;
+            rule.captures(entry.path(), entry.is_dir)?;
+            Some(facts.needed_by(rule.reader()?)).filter(|finding| finding.holds == Truth::No)
+        };
+        let findings: Vec<_> = entry.cause.leases.iter().map(release).collect::<Option<_>>()?;
+        Some(findings.into_iter().next()?.evidence.into())
+    }
+}

@@ -1,0 +1,103 @@
+//! What a decision rests on, and whether it still stands.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Rules;
+use crate::backing::Backing;
+use crate::cluster::Cluster;
+use crate::evidence::{Actor, Evidence, Observations, Site};
+use crate::lease::{Lease, Leases, Revision};
+use crate::policy::{LeaseMatch, Mode};
+use crate::quarantine::Quarantine;
+
+/// All that the engine may consult.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub site: &'a Site,
+    pub backing: &'a Backing,
+    pub quarantine: &'a Quarantine,
+    pub leases: &'a Leases,
+    pub observed: &'a Observations,
+    /// `None` on a single host.
+    pub cluster: Option<&'a Cluster>,
+}
+
+/// Made for one call, with the policy and the time of that call. It takes no lock that lasts.
+pub struct Engine<'a> {
+    pub rules: Arc<Rules>,
+    pub now: Timestamp,
+    allowances: Vec<Lease>,
+    pub(super) sources: Sources<'a>,
+    revision: Revision,
+    /// Each path that the taken leases were asked about, with the answer.
+    consulted: RefCell<Vec<(PathBuf, Vec<LeaseMatch>)>>,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(sources: Sources<'a>, rules: Arc<Rules>, now: Timestamp) -> Self {
+        let revision = sources.leases.revision();
+        let allowances = sources.leases.allowances(now);
+        Self { rules, now, allowances, sources, revision, consulted: RefCell::default() }
+    }
+
+    /// Whether its decisions so far would be the same under these rules and the present leases.
+    /// A lease on some other file does not count, so no stream of those can starve a call.
+    pub fn is_current(&self, rules: &Arc<Rules>) -> bool {
+        let leases = self.sources.leases;
+        let is_same = |(path, then): &(PathBuf, _)| leases.covering(path, self.now) == *then;
+        let is_unaffected = || {
+            let allowances = leases.allowances(self.now);
+            allowances.iter().map(|it| &it.id).eq(self.allowances.iter().map(|it| &it.id))
+                && self.consulted.borrow().iter().all(is_same)
+        };
+        Arc::ptr_eq(&self.rules, rules) && (leases.revision() == self.revision || is_unaffected())
+    }
+
+    /// During a meant wipe the rules rest, and taken leases do not. With no actor, this asks
+    /// whether they rest for everyone.
+    pub fn rests_for(&self, actor: Option<Actor>) -> bool {
+        let allows = |lease: &Lease| actor.map_or(!lease.only, |it| lease.allows(it.process));
+        self.allowances.iter().any(allows)
+    }
+
+    pub fn is_observing(&self) -> bool {
+        self.rules.policy.mode == Mode::Observe
+    }
+
+    /// Whether the policy names this program as the daemon's, or it has committed to files here.
+    pub fn is_daemon(&self, program: &OsStr) -> bool {
+        let (policy, is_it) = (&self.rules.policy, |name: &String| program == name.as_str());
+        let expected = policy.rules.iter().flat_map(|rule| &rule.expected_by);
+        let is_tool = || expected.chain(&policy.start.except_by).any(is_it);
+        policy.start.by.iter().any(is_it)
+            || (self.sources.observed.history.is_committer(program) && !is_tool())
+    }
+
+    pub fn evidence(&self) -> Evidence<'a> {
+        let Sources { site, backing, quarantine, observed, .. } = self.sources;
+        let (quarantine, site) = (Some(quarantine), Some(site));
+        Evidence {
+            root: &backing.root,
+            listings: &observed.listings,
+            quarantine,
+            site,
+            history: Some(&observed.history),
+            subject_written: None,
+        }
+    }
+
+    /// The taken leases on a path. They cover no directory.
+    pub(super) fn taken(&self, path: &Path, is_dir: bool) -> Vec<LeaseMatch> {
+        if is_dir {
+            return Vec::new();
+        }
+        let leases = self.sources.leases.covering(path, self.now);
+        self.consulted.borrow_mut().push((path.into(), leases.clone()));
+        leases
+    }
+}

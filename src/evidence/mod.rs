@@ -1,0 +1,32 @@
+//! What rules infer leases from: who is calling, what has happened to a file, and the files around it.
+
+mod actors;
+mod awaited;
+mod crashes;
+mod elsewhere;
+mod files;
+mod history;
+mod holders;
+mod links;
+mod listings;
+mod marks;
+mod moved;
+mod observations;
+mod sharing;
+mod site;
+mod unshared;
+mod writers;
+
+pub use actors::{Actor, describe};
+pub use awaited::Awaited;
+pub use elsewhere::OpenFile;
+pub use files::{Doubt, Evidence};
+pub use history::{FileHistory, History, Writer};
+pub use holders::Holding;
+pub use links::Link;
+pub use listings::{Listings, Names};
+pub use moved::MovedFile;
+pub use observations::Observations;
+pub use site::Site;
+pub use unshared::Fact;
+pub use writers::is_same_program;

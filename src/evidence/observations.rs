@@ -1,0 +1,31 @@
+//! All that a guard remembers of what it has seen.
+
+use std::io;
+
+use super::Listings;
+use super::actors::Actors;
+use super::history::History;
+use super::holders::Holders;
+use super::links::Links;
+use crate::memory::Memory;
+
+pub struct Observations {
+    pub actors: Actors,
+    pub history: History,
+    pub holders: Holders,
+    pub links: Links,
+    pub listings: Listings,
+}
+
+impl Observations {
+    /// `device` is the mount's number as other processes see it, if there is a mount.
+    pub fn open(memory: &Memory, device: Option<u64>, is_shared: bool) -> io::Result<Self> {
+        Ok(Self {
+            actors: Actors::open(memory)?,
+            history: History::open(memory, is_shared)?,
+            holders: Holders::open(memory, device.unwrap_or_default())?,
+            links: Links::default(),
+            listings: Listings::new(is_shared),
+        })
+    }
+}

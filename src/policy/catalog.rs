@@ -1,0 +1,43 @@
+//! What a policy file may name: the built-in profiles and readers.
+
+use super::spelling;
+
+pub(super) const DEFAULT_PROFILE: &str = "generic";
+const NO_PROFILE: Profile = Profile { name: "none", text: "profile = \"none\"\n" };
+
+pub const AUTO: &str = "auto";
+/// Stands in until a mount has picked a profile. It has a `when`, as that profile may have.
+const UNPICKED: Profile = Profile {
+    name: AUTO,
+    text: "# auto: a mount picks the profile by the files.\nprofile = \"none\"\nstart.when = \"**\"\n",
+};
+
+/// A policy file that is built into the binary.
+#[derive(Clone, Copy)]
+pub struct Profile {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+/// A name that `needed_by` accepts, and the keys of its `[reader.NAME]`.
+#[derive(Clone, Copy)]
+pub struct ReaderSpec {
+    pub name: &'static str,
+    pub settings: &'static [&'static str],
+}
+
+pub struct Catalog {
+    pub profiles: Vec<Profile>,
+    pub readers: Vec<ReaderSpec>,
+}
+
+impl Catalog {
+    /// The text of a profile, or a message that says which there are.
+    pub fn profile_text(&self, name: &str) -> Result<&'static str, String> {
+        let all = self.profiles.iter().chain([&NO_PROFILE, &UNPICKED]);
+        match all.clone().find(|profile| profile.name == name) {
+            Some(profile) => Ok(profile.text),
+            None => Err(spelling::unknown("profile", name, all.map(|profile| profile.name))),
+        }
+    }
+}

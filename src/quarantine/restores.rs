@@ -1,0 +1,101 @@
+//! A receipt for each restore and undo: what it takes to reverse it.
+//!
+//! What a restore displaced or kept needs no list, since its folder names the restore.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::dir::RESTORES;
+use super::{Cause, Entry, EntryId, Incident, QuarantineDir, RestoreId, Tier};
+use crate::fault;
+use crate::sys::{self, Dir};
+use crate::text::exact;
+
+/// It is durable before the first file moves, and is written again after the last.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: RestoreId,
+    pub time: Timestamp,
+    pub undoes: Option<RestoreId>,
+    pub is_heal: bool,
+    /// What it puts into the tree, parents first.
+    pub arrivals: Vec<Origin>,
+    pub incidents: BTreeMap<Arc<str>, Arc<Incident>>,
+    /// How many entries it left held. `None` until it has finished.
+    pub held: Option<usize>,
+}
+
+/// What a restored file was in quarantine, and is again after an undo.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    #[serde(with = "exact")]
+    pub path: PathBuf,
+    /// `None` for a directory that was made on the way to an entry.
+    pub entry: Option<EntryId>,
+    pub ino: u64,
+    pub tier: Tier,
+    pub incident: Arc<str>,
+    pub cause: Cause,
+}
+
+impl Origin {
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            path: entry.path().into(),
+            entry: Some(entry.id),
+            ino: entry.ino,
+            tier: entry.tier,
+            incident: entry.incident().id.clone(),
+            cause: entry.cause.clone(),
+        }
+    }
+}
+
+impl Receipt {
+    /// These sort by time.
+    fn name(&self) -> String {
+        format!("{:020}-{}.json", self.time.as_microsecond(), self.id)
+    }
+}
+
+impl QuarantineDir {
+    pub fn save_receipt(&self, receipt: &Receipt) -> io::Result<()> {
+        fault::step("restore.receipt")?;
+        // A mount that was taken over from an earlier release lacks the folder.
+        self.make_folders()?;
+        self.write_in(&self.receipts_dir()?, &receipt.name(), &serde_json::to_vec(receipt)?, 0o600)
+    }
+
+    pub fn remove_receipt(&self, receipt: &Receipt) -> io::Result<()> {
+        self.receipts_dir()?.unlink(receipt.name())
+    }
+
+    /// Newest first, each read only when it is asked for.
+    pub fn receipts(&self) -> io::Result<impl Iterator<Item = io::Result<Receipt>> + use<'_>> {
+        let read = |name| Ok(serde_json::from_slice(&self.receipts_dir()?.read(name, u64::MAX)?)?);
+        Ok(self.receipt_names()?.into_iter().rev().map(read))
+    }
+
+    pub fn remove_receipts_before(&self, time: Timestamp) -> io::Result<()> {
+        let first_kept = OsString::from(format!("{:020}", time.as_microsecond()));
+        let mut old = self.receipt_names()?.into_iter().take_while(|name| *name < first_kept);
+        old.try_for_each(|name| self.receipts_dir()?.unlink(name))
+    }
+
+    fn receipt_names(&self) -> io::Result<Vec<OsString>> {
+        let listing = sys::optional(self.receipts_dir().and_then(|dir| dir.list()))?;
+        let mut names: Vec<_> = listing.into_iter().flatten().map(|(name, _)| name).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn receipts_dir(&self) -> io::Result<Dir> {
+        self.dir.subdir(RESTORES)
+    }
+}

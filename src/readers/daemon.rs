@@ -1,0 +1,76 @@
+//! How a daemon is described to the rest of walguard.
+
+use std::path::Path;
+
+use super::{Diagnosis, Judgement, Opened, Restoring, Survey};
+use crate::evidence::Site;
+use crate::policy::{Profile, ReaderSettings, ReaderSpec};
+
+pub struct Daemon {
+    /// Where the files call for several of these, the first wins.
+    pub profiles: &'static [Profile],
+    pub readers: &'static [BuiltIn],
+    /// The profile that a file of this name calls for.
+    pub recognise: fn(&str) -> Option<&'static str>,
+    /// For a library that other daemons embed too: whether the file really is one of its own. It
+    /// then counts only where no other daemon is recognised.
+    pub confirm: Option<fn(&Path) -> bool>,
+    /// The directory to guard, from the absolute path of a file that was recognised.
+    pub home: fn(&Path) -> Option<&Path>,
+    /// It refuses a directory that it does not know among its files, or takes it for its own.
+    pub minds_strangers: bool,
+    /// For a backup tool: whether this path is among its copies, which call for no other profile.
+    pub keeps: Option<fn(&Path) -> bool>,
+    /// What `doctor` should say about it.
+    pub diagnose: fn(&Survey<'_>) -> Vec<Diagnosis>,
+    /// What it knows of putting an entry back. This is asked under every profile, so it first has
+    /// to recognise the entry as its daemon's.
+    pub judge_restore: fn(&Restoring<'_>) -> Option<Judgement>,
+}
+
+impl Daemon {
+    /// The fields that a daemon may leave out.
+    pub const PLAIN: Self = Self {
+        profiles: &[],
+        readers: &[],
+        recognise: |_| None,
+        confirm: None,
+        home: Path::parent,
+        minds_strangers: false,
+        keeps: None,
+        diagnose: |_| Vec::new(),
+        judge_restore: |_| None,
+    };
+}
+
+pub struct BuiltIn {
+    pub spec: ReaderSpec,
+    /// Runs at every start of a worker and at every reload, perhaps while the mount is waiting
+    /// for that worker. So it must not open a path at or below [`Site::dir`].
+    pub open: fn(&ReaderSettings, &Site) -> Opened,
+}
+
+/// The [`Profile`] in `mount/profiles/NAME.toml`.
+macro_rules! profile {
+    ($name:literal) => {
+        $crate::policy::Profile {
+            name: $name,
+            text: include_str!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/mount/profiles/",
+                $name,
+                ".toml"
+            )),
+        }
+    };
+}
+pub(super) use profile;
+
+pub fn is_hex(text: &str, length: usize) -> bool {
+    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// A number that is padded to this many decimal digits.
+pub fn number(text: &str, digits: usize) -> Option<u64> {
+    text.parse().ok().filter(|_| text.len() == digits && !text.starts_with('+'))
+}

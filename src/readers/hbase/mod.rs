@@ -1,0 +1,163 @@
+//! HBase: a store file is needed while its region, a snapshot or a clone refers to it.
+
+mod manifests;
+#[cfg(test)]
+mod tests;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::parsed::Parsed;
+use super::{BuiltIn, Daemon, Judgement, Reader, Restoring, Subject, profile};
+use crate::evidence::{Doubt, Evidence};
+use crate::policy::{Finding, ReaderSpec};
+use crate::sys::{self, Stat};
+use crate::text::escaped;
+use manifests::Named;
+
+pub const DAEMON: Daemon = Daemon {
+    profiles: &[profile!("hbase")],
+    readers: &[BuiltIn {
+        spec: ReaderSpec { name: NAME, settings: &[] },
+        open: |_, _| Ok(Box::<HBase>::default()),
+    }],
+    recognise: |name| matches!(name, "hbase.version" | "hbase.id").then_some(NAME),
+    judge_restore,
+    ..Daemon::PLAIN
+};
+
+const NAME: &str = "hbase";
+/// Since 0.96, and before.
+const ARCHIVES: [&str; 2] = ["archive", ".archive"];
+const SNAPSHOTS: &str = ".hbase-snapshot";
+const MANIFEST: &str = "data.manifest";
+const TRACKER: &str = ".filelist";
+const MAX_LIST_BYTES: u64 = 256 << 20;
+
+#[derive(Default)]
+struct HBase {
+    /// `None` for one that is damaged.
+    lists: Parsed<Option<Named>>,
+}
+
+impl Reader for HBase {
+    fn need(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt> {
+        let path = subject.call.path;
+        let (family, name) = sys::split(path);
+        let name = name.to_str().unwrap_or_default();
+        if !ARCHIVES.iter().any(|archive| path.starts_with(archive)) {
+            for copy in ARCHIVES.map(|archive| Path::new(archive).join(path)) {
+                if evidence.find(&copy)?.is_some() {
+                    return Ok(Finding::no("the archive has it"));
+                }
+            }
+            if self.is_in_region(evidence, family, name)? {
+                return Ok(Finding::yes("it belongs to a region, and has not been archived"));
+            }
+        }
+        if let Some(link) = link_to(evidence, family, name)? {
+            return Ok(Finding::yes(format!("{} links to it", escaped(&link))));
+        }
+        match self.snapshot_of(evidence, name) {
+            Ok(Some(manifest)) => Ok(Finding::yes(format!("{} names it", escaped(&manifest)))),
+            Ok(None) => Ok(Finding::no("no region, snapshot or clone refers to it")),
+            Err(doubt) => Err(doubt),
+        }
+    }
+}
+
+impl HBase {
+    fn list(
+        &self,
+        evidence: &Evidence<'_>,
+        path: &Path,
+        parse: fn(&[u8]) -> Option<Named>,
+    ) -> Result<Option<Arc<Option<Named>>>, Doubt> {
+        let Some(file) = evidence.open(path)? else { return Ok(None) };
+        let list = self.lists.get(path, &file, |_| {
+            let mut bytes = Vec::new();
+            if Stat::of(&file)?.size <= MAX_LIST_BYTES {
+                (&file).take(MAX_LIST_BYTES).read_to_end(&mut bytes)?;
+            }
+            Ok(parse(&bytes))
+        });
+        list.map(Some).map_err(|error| Doubt::unreadable(path, &error))
+    }
+
+    /// With the FILE tracker, a flush or a compaction writes straight into the family's directory,
+    /// and deletes its file if it fails. Without it, whatever is there is in use.
+    fn is_in_region(
+        &self,
+        evidence: &Evidence<'_>,
+        family: &Path,
+        name: &str,
+    ) -> Result<bool, Doubt> {
+        let (dir, mut is_tracked) = (family.join(TRACKER), false);
+        if !evidence.lost_below(&dir, |_| true)?.is_empty() {
+            return Err(Doubt::about(&dir, "has lost a list unsafely"));
+        }
+        // The older of two lists only keeps a file a little longer.
+        for list in
+            evidence.names(&dir, "")?.iter().filter(|it| it.as_encoded_bytes().starts_with(b"f"))
+        {
+            match self.list(evidence, &dir.join(list), manifests::named_by_tracker)?.as_deref() {
+                Some(Some(named)) if named.contains(name) => return Ok(true),
+                Some(Some(_)) => is_tracked = true,
+                // It is being written, so its files are in the other, or were never in use.
+                Some(None) if evidence.stat(&dir.join(list))?.is_none_or(|it| it.size == 0) => {}
+                Some(None) => return Err(Doubt::about(&dir.join(list), "is damaged")),
+                None => {}
+            }
+        }
+        Ok(!is_tracked)
+    }
+
+    /// The manifest of a finished snapshot that names this file.
+    fn snapshot_of(&self, evidence: &Evidence<'_>, name: &str) -> Result<Option<PathBuf>, Doubt> {
+        // A link or a reference is made anew from the manifest.
+        if manifests::store_file(name).is_some_and(|file| file != name) {
+            return Ok(None);
+        }
+        let (dir, mut doubt) = (Path::new(SNAPSHOTS), None);
+        for snapshot in
+            evidence.names(dir, "")?.iter().filter(|it| !it.as_encoded_bytes().starts_with(b"."))
+        {
+            let path = dir.join(snapshot).join(MANIFEST);
+            match self.list(evidence, &path, manifests::named_by_snapshot)?.as_deref() {
+                Some(Some(named)) if named.contains(name) => return Ok(Some(path)),
+                Some(None) => doubt = Some(Doubt::about(&path, "is damaged, or over 256 MiB")),
+                _ => {}
+            }
+        }
+        let lost = evidence.lost_below(dir, |lost| lost.ends_with(MANIFEST))?;
+        let lost = lost.first().map(|path| Doubt::about(path, "was itself deleted unsafely"));
+        doubt.or(lost).map_or(Ok(None), Err)
+    }
+}
+
+/// A clone's link to this file. Beside the archived file, `.links-FILE/REGION.TABLE` leads to each.
+fn link_to(evidence: &Evidence<'_>, family: &Path, name: &str) -> Result<Option<PathBuf>, Doubt> {
+    let family = family.strip_prefix(ARCHIVES[0]).unwrap_or(family);
+    let back_links = Path::new(ARCHIVES[0]).join(family).join(format!(".links-{name}"));
+    for back_link in evidence.names(&back_links, "")?.iter().filter_map(|name| name.to_str()) {
+        let Some((region, table)) = back_link.split_once('.').filter(|it| !it.0.is_empty()) else {
+            continue;
+        };
+        let (namespace, table) = table.split_once('=').unwrap_or(("default", table));
+        for root in ["data", ".tmp/data", "mobdir/data"] {
+            let dir: PathBuf = [root, namespace, table, region].iter().collect();
+            let dir = dir.join(sys::split(family).1);
+            if let Some(link) = evidence.names(&dir, format!("-{name}"))?.get_min() {
+                return Ok(Some(dir.join(link)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A store file never changes, and in the archive it is only ever read by name.
+fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
+    let is_archived = ARCHIVES.iter().any(|archive| restoring.entry.path().starts_with(archive));
+    (is_archived && (restoring.is_needed_by)(NAME)).then_some(Judgement::Safe)
+}

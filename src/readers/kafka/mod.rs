@@ -1,0 +1,52 @@
+//! Kafka. Its profile is rules alone, and this knows which restores are safe.
+
+use std::ffi::OsString;
+
+use super::{Daemon, Judgement, Restoring, number, profile};
+use crate::sys;
+use crate::text::escaped;
+
+pub const DAEMON: Daemon = Daemon {
+    profiles: &[profile!("kafka")],
+    recognise: |name| (name == "meta.properties").then_some(NAME),
+    minds_strangers: true,
+    judge_restore,
+    ..Daemon::PLAIN
+};
+
+const NAME: &str = "kafka";
+
+/// The first offset of the segment that a file belongs to, and its kind.
+fn segment(name: &str) -> Option<(u64, &str)> {
+    let (offset, kind) = name.split_once('.')?;
+    Some((number(offset, 20)?, kind))
+}
+
+fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
+    let Restoring { entry, evidence, .. } = restoring;
+    let (dir, name) = sys::split(entry.path());
+    let Some((lost, kind)) = segment(name.to_str()?) else { return restoring.unless_started(NAME) };
+    // The broker renames the directory of a topic that it deletes, and that leaves no entry.
+    let was_removed =
+        evidence.quarantine?.versions(dir).iter().any(|it| it.cause.time >= entry.cause.time);
+    if !was_removed && (evidence.root.stat(dir).is_err() || restoring.is_made_since(dir)) {
+        return Some(Judgement::Harmful("its partition has been deleted or moved since".into()));
+    }
+    // A broker that starts without its last segments hands their offsets out again.
+    let has_gone_on = |name: &&OsString| {
+        name.to_str().and_then(segment).is_some_and(|(offset, _)| offset <= lost)
+            && restoring.has_data_since(&dir.join(name))
+    };
+    let logs = evidence.names(dir, ".log").ok()?;
+    if let Some(log) = logs.iter().find(has_gone_on).filter(|_| kind == "log") {
+        return Some(Judgement::Harmful(format!(
+            "the broker has given its offsets to other messages, in {}",
+            escaped(&dir.join(log))
+        )));
+    }
+    // Later segments keep their offsets, whether or not the broker has started without this one.
+    let is_followed = |last: &OsString| **last > *name && !restoring.is_made_since(&dir.join(last));
+    let is_gap =
+        restoring.is_free() && restoring.is_watched() && logs.get_max().is_some_and(is_followed);
+    restoring.unless_started(NAME).or(is_gap.then_some(Judgement::Intact))
+}

@@ -1,0 +1,40 @@
+//! What walguard knows of each daemon. A folder for each, and one line in `registry.rs`.
+
+mod accumulo;
+mod audit;
+mod daemon;
+mod diagnosis;
+mod etcd;
+mod hbase;
+mod kafka;
+mod mongodb;
+mod mysql;
+mod named_dir;
+mod parsed;
+mod patience;
+mod postgres;
+mod prometheus;
+mod reader;
+mod recognition;
+mod redis;
+mod registry;
+mod restoring;
+mod rocksdb;
+mod snapshots;
+mod sqlite;
+#[cfg(test)]
+mod testing;
+mod tree;
+mod zookeeper;
+
+pub use audit::{Audit, Gap};
+use daemon::{BuiltIn, Daemon, is_hex, number, profile};
+pub use diagnosis::{Check, Diagnosis, Level, Survey, listing, without_dots};
+pub use postgres::above_patroni;
+pub use reader::{Deleter, Prospect, Rebuild, Subject};
+use reader::{Opened, Reader, head};
+pub use recognition::{Recognition, minds_strangers};
+pub use registry::{Readers, catalog, check_settings, diagnose, judge_restore};
+use restoring::was_made_since;
+pub use restoring::{FOREIGN_FILES, Judgement, Restoring};
+pub use tree::Tree;

@@ -1,0 +1,80 @@
+//! What has been read from large files, so that no delete has to read one again.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::sys::Stat;
+
+/// What has not been asked for in this long is forgotten.
+const IDLE: Duration = Duration::from_secs(3600);
+
+/// Changes whenever a file does.
+pub type Version = (u64, u64, u64, SystemTime);
+
+pub fn version(stat: Stat) -> Version {
+    (stat.dev, stat.ino, stat.size, stat.ctime)
+}
+
+pub struct Parsed<T>(Mutex<FxHashMap<PathBuf, Known<T>>>);
+
+struct Known<T> {
+    stat: Stat,
+    content: Arc<T>,
+    used: Instant,
+}
+
+/// What was read from the same inode before it changed.
+pub struct Earlier<'a, T> {
+    pub content: &'a T,
+    pub has_grown: bool,
+}
+
+impl<T> Default for Parsed<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Parsed<T> {
+    /// Runs `parse`, with no lock, unless the file is as it was when `key` was last asked for.
+    pub fn get(
+        &self,
+        key: &Path,
+        file: &File,
+        parse: impl FnOnce(Option<Earlier<'_, T>>) -> io::Result<T>,
+    ) -> io::Result<Arc<T>> {
+        let stat = Stat::of(file)?;
+        let earlier = self.0.lock().get_mut(key).map(|known| {
+            known.used = Instant::now();
+            (known.stat, known.content.clone())
+        });
+        let earlier = earlier.filter(|(then, _)| (then.ino, then.btime) == (stat.ino, stat.btime));
+        let content = match &earlier {
+            Some((then, content)) if version(*then) == version(stat) => return Ok(content.clone()),
+            Some((then, content)) => {
+                parse(Some(Earlier { content, has_grown: stat.size > then.size }))
+            }
+            None => parse(None),
+        };
+        let known = Known { stat, content: Arc::new(content?), used: Instant::now() };
+        let (content, mut all) = (known.content.clone(), self.0.lock());
+        // Only when the table would grow, so that the search costs each entry a constant.
+        let is_full = all.len() == all.capacity();
+        let idle = all.extract_if(|_, known| known.used.elapsed() > IDLE).take(if is_full {
+            usize::MAX
+        } else {
+            0
+        });
+        let idle: Vec<_> = idle.collect();
+        let replaced = all.insert(key.into(), known);
+        // Freeing these takes a while, and so comes after the lock.
+        drop((all, idle, replaced));
+        Ok(content)
+    }
+}

@@ -1,0 +1,88 @@
+//! PostgreSQL: its `pg_wal`, a WAL archive, and the repositories of its backup tools.
+
+mod archives;
+mod clusters;
+mod config;
+mod config_files;
+mod control;
+mod data_dir;
+mod names;
+mod question;
+mod rebuild;
+mod reset;
+mod restore;
+mod slot;
+mod slots;
+mod syncing;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod wal;
+
+use std::path::Path;
+
+use super::{BuiltIn, Daemon, is_hex, profile};
+use crate::policy::ReaderSpec;
+use archives::{barman, pgbackrest, plain};
+
+pub const DAEMON: Daemon = Daemon {
+    profiles: &[profile!("postgres"), profile!("postgres-archive")],
+    readers: READERS,
+    recognise,
+    home: |sign| if sign.ends_with("pg_wal") { Some(sign) } else { sign.parent() },
+    diagnose: syncing::diagnose,
+    judge_restore: restore::judge,
+    ..Daemon::PLAIN
+};
+
+pub const PGBACKREST: Daemon = Daemon {
+    profiles: &[profile!("pgbackrest")],
+    readers: &[BuiltIn {
+        spec: ReaderSpec { name: "pgbackrest", settings: &[] },
+        open: |_, _| Ok(Box::<pgbackrest::Repository>::default()),
+    }],
+    recognise: |name| matches!(name, "archive.info" | "backup.info.copy").then_some("pgbackrest"),
+    home: |sign| sign.ancestors().nth(3),
+    keeps: Some(|path| pgbackrest::Place::of(path).is_some()),
+    ..Daemon::PLAIN
+};
+
+pub const BARMAN: Daemon = Daemon {
+    profiles: &[profile!("barman")],
+    readers: &[BuiltIn {
+        spec: ReaderSpec { name: "barman", settings: &[] },
+        open: |_, _| Ok(Box::<barman::Home>::default()),
+    }],
+    recognise: |name| (name == "xlog.db").then_some("barman"),
+    home: |sign| sign.ancestors().nth(3),
+    keeps: Some(|path| barman::Place::of(path).is_some()),
+    ..Daemon::PLAIN
+};
+
+const READERS: &[BuiltIn] = &[
+    BuiltIn {
+        spec: ReaderSpec { name: "postgres", settings: &["data_dir", "archive", "rebuild_within"] },
+        open: |settings, site| Ok(Box::new(wal::Wal::new(settings, site)?)),
+    },
+    BuiltIn {
+        spec: ReaderSpec { name: "postgres-archive", settings: &[] },
+        open: |_, _| Ok(Box::<plain::Archive>::default()),
+    },
+];
+
+fn recognise(name: &str) -> Option<&'static str> {
+    match name.split('.').next()? {
+        _ if name == "archive_status" || name == "pg_wal" => Some("postgres"),
+        segment if is_hex(segment, 24) && segment.starts_with("0000") => Some("postgres-archive"),
+        _ => None,
+    }
+}
+
+/// Patroni removes and renames the data directory, which no mount may then be at or in. So for a
+/// `pg_wal` or a data directory of Patroni's, this is the directory above.
+pub fn above_patroni(dir: &Path) -> Option<&Path> {
+    dir.ancestors()
+        .take(2)
+        .find(|data_dir| data_dir.join("patroni.dynamic.json").exists())?
+        .parent()
+}

@@ -1,0 +1,159 @@
+//! `needed_by`: a reader of a daemon's own checkpoint or manifest.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::fs::OFlags;
+
+use super::Audit;
+use crate::evidence::{Doubt, Evidence};
+use crate::policy::{Case, Finding};
+use crate::quarantine::Entry;
+use crate::sys::{self, Dir, Stat, proc};
+
+/// A reader, or why its settings will not do.
+pub type Opened = Result<Box<dyn Reader>, String>;
+
+pub trait Reader: Send + Sync {
+    /// Whether the daemon still needs the file. Only a plain yes lets an entry be put back.
+    fn need(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt>;
+
+    /// Refuses a mount or a reload under which the reader would be blind. Says how to fix it.
+    fn check_site(&self, _evidence: &Evidence<'_>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Files that the daemon has made for want of this entry, and cannot use beside it.
+    fn conflicting_files(&self, _evidence: &Evidence<'_>, _entry: &Entry) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether an entry goes back for the process that looks for it, which stands as the deleter.
+    /// `None` leaves that to [`Self::need`].
+    fn serves(&self, _evidence: &Evidence<'_>, _subject: &Subject<'_>) -> Option<bool> {
+        None
+    }
+
+    /// Whether an unsafe call may be the first step of a rebuild, so that its alarm can wait.
+    fn may_be_rebuilt(&self, _evidence: &Evidence<'_>, _subject: &Subject<'_>) -> Option<Prospect> {
+        None
+    }
+
+    /// How far the rebuild of the daemon that had `path` has come since `then`.
+    fn rebuild(&self, _evidence: &Evidence<'_>, _path: &Path, _then: Timestamp) -> Option<Rebuild> {
+        None
+    }
+
+    /// Runs twice a second, off the request path, to note what may be gone or slow when it is needed.
+    fn look_ahead(&self, _evidence: &Evidence<'_>) {}
+
+    /// Looks for files that should be there, whether or not anyone was seen to delete them.
+    fn audit(&self, _evidence: &Evidence<'_>, _audit: &mut Audit) {}
+}
+
+pub struct Prospect {
+    /// The daemon's directory, relative to DIR.
+    pub dir: PathBuf,
+    /// How long the alarm may wait.
+    pub patience: Duration,
+}
+
+pub enum Rebuild {
+    /// The old files have gone, and no new ones have come.
+    Wiped,
+    /// New ones are coming, which may yet fail.
+    Copying,
+    /// With the evidence, as escaped text.
+    Done(String),
+}
+
+/// What a reader is asked about.
+pub struct Subject<'a> {
+    /// The whole call. For an entry it is a plain delete at the original path.
+    pub call: Case<'a>,
+    /// Set if the file is in quarantine, where [`Entry::stored`] leads to it.
+    pub entry: Option<&'a Entry>,
+    pub deleter: &'a dyn Deleter,
+}
+
+/// Who makes the call: the last resort, for what no file says. Of an entry, nothing is known.
+pub trait Deleter {
+    /// The base name of its executable.
+    fn program(&self) -> Option<&OsStr> {
+        None
+    }
+
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+
+    /// `None` too if it could be opened only through the guard's own mount.
+    fn working_dir(&self) -> Option<Dir> {
+        None
+    }
+
+    /// The start of its command line, split at spaces.
+    fn words(&self) -> Vec<String> {
+        let line = self.pid().and_then(|pid| proc::command_line(pid, 4096)).unwrap_or_default();
+        line.to_string_lossy().split(' ').map(str::to_owned).collect()
+    }
+
+    /// Whether it runs the daemon's program.
+    fn is_daemon(&self) -> bool {
+        false
+    }
+
+    /// Whether its program has ever made a covered file here. `cp` has, and `rm` has not.
+    fn makes_files(&self) -> bool {
+        false
+    }
+
+    /// Whether it has this file open for writing.
+    fn is_writing(&self, _file: &Stat) -> bool {
+        false
+    }
+}
+
+pub struct Unknown;
+
+impl Deleter for Unknown {}
+
+impl<'a> Subject<'a> {
+    pub fn of_entry(entry: &'a Entry) -> Self {
+        let call = Case::delete(entry.path(), entry.is_dir, entry.cause.time);
+        Self { call, entry: Some(entry), deleter: &Unknown }
+    }
+
+    /// The file itself, in its place or in quarantine.
+    pub fn open(&self, evidence: &Evidence<'_>) -> Result<Option<File>, Doubt> {
+        let file = match self.entry.zip(evidence.quarantine) {
+            Some((entry, store)) => store.home.dir.open_file(entry.stored(), OFlags::RDONLY),
+            None => evidence.root.open_file(self.call.path, OFlags::RDONLY),
+        };
+        sys::optional(file).map_err(|error| Doubt::unreadable(self.call.path, &error))
+    }
+
+    /// Its first bytes. If it has gone, there are none.
+    pub fn head(&self, evidence: &Evidence<'_>, limit: u64) -> Result<Vec<u8>, Doubt> {
+        let bytes = self.open(evidence)?.map_or(Ok(Vec::new()), |file| head(&file, limit));
+        bytes.map_err(|error| Doubt::unreadable(self.call.path, &error))
+    }
+}
+
+/// The first bytes of a file that has just been opened.
+pub fn head(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+#[cfg(test)]
+impl<'a> Subject<'a> {
+    pub fn unlink(path: &'a Path) -> Self {
+        let call = Case::delete(path, false, Timestamp::now());
+        Self { call, entry: None, deleter: &Unknown }
+    }
+}

@@ -1,0 +1,130 @@
+//! The daemons that walguard knows.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::{Audit, Judgement, Prospect, Rebuild, Restoring};
+use super::{BuiltIn, Daemon, Diagnosis, Reader, Subject, Survey, profile};
+use super::{accumulo, etcd, hbase, kafka, mongodb, mysql, postgres};
+use super::{prometheus, redis, rocksdb, sqlite, zookeeper};
+use crate::evidence::{Evidence, Site};
+use crate::policy::{Catalog, Condition, Finding, Policy};
+use crate::quarantine::{Entry, Tier};
+
+pub(super) const DAEMONS: &[Daemon] = &[
+    Daemon { profiles: &[profile!("generic")], ..Daemon::PLAIN },
+    Daemon { profiles: &[profile!("any-daemon")], minds_strangers: true, ..Daemon::PLAIN },
+    postgres::DAEMON,
+    postgres::PGBACKREST,
+    postgres::BARMAN,
+    etcd::DAEMON,
+    zookeeper::DAEMON,
+    redis::DAEMON,
+    rocksdb::DAEMON,
+    hbase::DAEMON,
+    accumulo::DAEMON,
+    mysql::DAEMON,
+    kafka::DAEMON,
+    prometheus::DAEMON,
+    mongodb::DAEMON,
+    sqlite::DAEMON,
+];
+
+fn built_in() -> impl Iterator<Item = &'static BuiltIn> {
+    DAEMONS.iter().flat_map(|daemon| daemon.readers)
+}
+
+pub fn catalog() -> Catalog {
+    Catalog {
+        profiles: DAEMONS.iter().flat_map(|daemon| daemon.profiles).copied().collect(),
+        readers: built_in().map(|reader| reader.spec).collect(),
+    }
+}
+
+pub fn diagnose(survey: &Survey<'_>) -> Vec<Diagnosis> {
+    DAEMONS.iter().flat_map(|daemon| (daemon.diagnose)(survey)).collect()
+}
+
+pub fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
+    DAEMONS.iter().find_map(|daemon| (daemon.judge_restore)(restoring))
+}
+
+/// What can be told of the readers' settings without a directory.
+pub fn check_settings(policy: &Policy) -> Result<(), String> {
+    let dir = PathBuf::from("/DIR");
+    Readers::open(policy, &Site { given: dir.clone(), real: dir.clone(), dir }).map(drop)
+}
+
+/// The readers that one policy's rules name.
+#[derive(Default)]
+pub struct Readers(BTreeMap<&'static str, Box<dyn Reader>>);
+
+impl Readers {
+    pub fn open(policy: &Policy, site: &Site) -> Result<Self, String> {
+        let is_named = |reader: &&BuiltIn| {
+            policy.conditions().any(
+                |(_, each)| matches!(each, Condition::NeededBy(name) if name == reader.spec.name),
+            )
+        };
+        let open = |reader: &BuiltIn| {
+            let settings = policy.readers.get(reader.spec.name).cloned().unwrap_or_default();
+            Ok((reader.spec.name, (reader.open)(&settings, site)?))
+        };
+        built_in().filter(is_named).map(open).collect::<Result<_, String>>().map(Self)
+    }
+
+    pub fn check_site(&self, evidence: &Evidence<'_>) -> Result<(), String> {
+        self.0.values().try_for_each(|reader| reader.check_site(evidence))
+    }
+
+    /// What `restore --replace` must set aside with this entry, whether or not its name is taken.
+    pub fn conflicting_files(&self, evidence: &Evidence<'_>, entry: &Entry) -> Vec<PathBuf> {
+        let readers = self.0.values().filter(|_| entry.tier == Tier::Unsafe);
+        readers.flat_map(|reader| reader.conflicting_files(evidence, entry)).collect()
+    }
+
+    pub fn serves(
+        &self,
+        name: &str,
+        evidence: &Evidence<'_>,
+        subject: &Subject<'_>,
+    ) -> Option<bool> {
+        self.0.get(name)?.serves(evidence, subject)
+    }
+
+    pub fn may_be_rebuilt(
+        &self,
+        evidence: &Evidence<'_>,
+        subject: &Subject<'_>,
+    ) -> Option<Prospect> {
+        self.0.values().find_map(|reader| reader.may_be_rebuilt(evidence, subject))
+    }
+
+    pub fn rebuild(
+        &self,
+        evidence: &Evidence<'_>,
+        path: &Path,
+        then: Timestamp,
+    ) -> Option<Rebuild> {
+        self.0.values().find_map(|reader| reader.rebuild(evidence, path, then))
+    }
+
+    pub fn look_ahead(&self, evidence: &Evidence<'_>) {
+        self.0.values().for_each(|reader| reader.look_ahead(evidence));
+    }
+
+    pub fn audit(&self, evidence: &Evidence<'_>) -> Audit {
+        let mut audit = Audit::default();
+        self.0.values().for_each(|reader| reader.audit(evidence, &mut audit));
+        audit
+    }
+
+    pub fn need(&self, name: &str, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Finding {
+        match self.0.get(name) {
+            Some(reader) => reader.need(evidence, subject).unwrap_or_else(Finding::from),
+            None => Finding::doubt("there is no such reader"),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Whether a database needs its `-wal` or its `-journal`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::frames::Commits;
+use crate::evidence::{Doubt, Evidence};
+use crate::policy::Finding;
+use crate::quarantine::{Entry, Tier};
+use crate::readers::{Reader, Subject, head};
+use crate::sys::Stat;
+use crate::text::escaped;
+
+pub const NAME: &str = "sqlite";
+/// A journal has zeros here until just before its database is first written.
+const HOT_MAGIC: &[u8] = b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7";
+const JOURNAL_HEAD_BYTES: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Log {
+    Wal,
+    Journal,
+}
+
+impl Log {
+    const ALL: [Self; 2] = [Self::Wal, Self::Journal];
+
+    /// The kind of log that has this path, and its database.
+    pub fn at(path: &Path) -> Option<(Self, &Path)> {
+        Self::ALL.into_iter().find_map(|log| {
+            let stem = path.as_os_str().as_bytes().strip_suffix(log.suffix().as_bytes())?;
+            Some((log, Path::new(OsStr::from_bytes(stem))))
+        })
+    }
+
+    fn suffix(self) -> &'static str {
+        if self == Self::Wal { "-wal" } else { "-journal" }
+    }
+
+    fn beside(self, database: &Path) -> PathBuf {
+        let mut path = database.as_os_str().to_owned();
+        path.push(self.suffix());
+        path.into()
+    }
+}
+
+pub struct Logs;
+
+impl Reader for Logs {
+    fn need(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt> {
+        let path = subject.call.path;
+        if path.as_os_str().as_bytes().ends_with(b"-shm") {
+            return Ok(Finding::no("the first connection makes it again"));
+        }
+        let Some((log, database)) = Log::at(path) else { return need_database(evidence, subject) };
+        let Some(file) = subject.open(evidence)? else { return Ok(Finding::no("it has gone")) };
+        let database = evidence.open(database)?;
+        let finding = match log {
+            Log::Wal => need_wal(&file, database.as_ref(), subject.call.trims_at()),
+            Log::Journal => need_journal(&file, database.as_ref(), subject),
+        };
+        finding.map_err(|error| Doubt::unreadable(path, &error))
+    }
+
+    /// Nothing in a log says which state of its database it belongs to. So it goes back only to a
+    /// database that nobody but the log's own connection has touched.
+    fn serves(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<bool> {
+        let entry = subject.entry.filter(|entry| entry.tier == Tier::Unsafe)?;
+        // Connections must share this file too. If none has it any more, the next one resets it.
+        let Some((_, path)) = Log::at(entry.path()) else { return Some(true) };
+        let is_untouched = || {
+            let (log, database) = (stored(evidence, entry)?, evidence.root.stat(path).ok()?);
+            let is_in_use = log.modified() > entry.cause.time;
+            Some(
+                database.changed() <= entry.cause.time
+                    || (is_in_use && database.born() <= log.born()),
+            )
+        };
+        Some(is_untouched() == Some(true) && !was_replaced(evidence, entry, path))
+    }
+}
+
+/// Whether the database was deleted or copied over while this log was beside it, as when a backup
+/// is put in its place.
+pub fn was_replaced(evidence: &Evidence<'_>, log: &Entry, database: &Path) -> bool {
+    let made = stored(evidence, log).map(|it| it.modified().min(log.cause.time));
+    let versions = evidence.quarantine.map(|it| it.versions(database)).unwrap_or_default();
+    let is_another = |stat: Stat| stat.born() > made && made.is_some();
+    evidence.root.stat(database).is_ok_and(|stat| {
+        is_another(stat)
+            || evidence.history.is_some_and(|it| it.has_foreign_files())
+            || versions.iter().any(|it| Some(it.cause.time) >= made)
+    })
+}
+
+fn stored(evidence: &Evidence<'_>, entry: &Entry) -> Option<Stat> {
+    evidence.quarantine?.home.dir.stat(entry.stored()).ok()
+}
+
+/// Compares the pages themselves, since `-shm` is deleted first and is not durable.
+fn need_wal(log: &File, database: Option<&File>, cut: Option<u64>) -> io::Result<Finding> {
+    let Commits { page_size, pages, end } = Commits::read(BufReader::with_capacity(1 << 16, log))?;
+    if end == 0 || cut >= Some(end) {
+        return Ok(Finding::no("no commit would go with it"));
+    }
+    let [mut logged, mut copied] = [(); 2].map(|()| vec![0; page_size as usize]);
+    for (page, offset) in pages {
+        log.read_exact_at(&mut logged, offset)?;
+        let place = u64::from(page - 1) * page_size;
+        if database.is_none_or(|it| it.read_exact_at(&mut copied, place).is_err())
+            || logged != copied
+        {
+            return Ok(Finding::yes(format!(
+                "it has a commit to page {page} that the database lacks"
+            )));
+        }
+    }
+    Ok(Finding::no("a checkpoint has copied all of it"))
+}
+
+/// Deleting the journal is the commit, so only the connection can tell that from a mistake.
+fn need_journal(log: &File, database: Option<&File>, subject: &Subject<'_>) -> io::Result<Finding> {
+    let database = database.map(Stat::of).transpose()?;
+    if subject.entry.is_none() && database.is_some_and(|stat| subject.deleter.is_writing(&stat)) {
+        return Ok(Finding::no("a connection is ending its transaction"));
+    }
+    Ok(match head(log, JOURNAL_HEAD_BYTES)?.starts_with(HOT_MAGIC) {
+        true => Finding::yes("it is all that can roll back a half-written transaction"),
+        false => Finding::no("its transaction has not written to the database"),
+    })
+}
+
+fn need_database(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt> {
+    let (path, is_cut) = (subject.call.path, subject.call.op.is_in_place());
+    if subject.entry.is_some() {
+        return Err(Doubt::about(path, "had a log beside it when it went"));
+    }
+    // A checkpoint and a rollback set its size.
+    let is_connection = || evidence.root.stat(path).is_ok_and(|it| subject.deleter.is_writing(&it));
+    if subject.call.trims_at().is_some() && is_connection() {
+        return Ok(Finding::no("a connection is shrinking it"));
+    }
+    for (log, beside) in Log::ALL.map(|log| (log, log.beside(path))) {
+        evidence.ensure_trusted(&beside)?;
+        let Some(file) = evidence.open(&beside)? else { continue };
+        let is_live = match log {
+            Log::Wal => Commits::read(BufReader::new(file)).map(|it| it.end > 0),
+            // Rolling back a database's first transaction empties it.
+            Log::Journal => head(&file, JOURNAL_HEAD_BYTES)
+                .map(|it| it.starts_with(HOT_MAGIC) && !(is_cut && it.ends_with(&[0; 4]))),
+        };
+        if is_live.map_err(|error| Doubt::unreadable(&beside, &error))? {
+            return Ok(Finding::yes(format!(
+                "{} would be applied to whatever has its name",
+                escaped(&beside)
+            )));
+        }
+    }
+    Ok(Finding::no("it has no log with anything to apply"))
+}

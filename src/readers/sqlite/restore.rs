@@ -1,0 +1,50 @@
+//! SQLite applies whatever `DB-journal` or `DB-wal` it finds beside a database. Nothing in either
+//! says which state of the database it belongs to.
+
+use std::path::Path;
+
+use jiff::SignedDuration;
+
+use super::logs::{self, Log};
+use crate::readers::{Judgement, Restoring};
+use crate::sys::Stat;
+use crate::text::escaped;
+
+pub const DATABASE_MAGIC: &[u8] = b"SQLite format 3\0";
+/// A commit writes the database, syncs it, and then deletes the journal.
+const LONGEST_SYNC: SignedDuration = SignedDuration::from_secs(2);
+
+pub fn judge(restoring: &Restoring<'_>) -> Option<Judgement> {
+    let (entry, (log, path)) = (restoring.entry, Log::at(restoring.entry.path())?);
+    let since_written = entry.cause.time.duration_since(database(restoring, path)?.modified());
+    let was_cut_short = restoring.is_unsafe()
+        && ((restoring.has_crashed)() || (restoring.is_needed_by)(logs::NAME));
+    let shown = escaped(path);
+    Some(if log == Log::Journal && !(was_cut_short && since_written.is_positive()) {
+        match since_written < LONGEST_SYNC {
+            true => Judgement::Harmful(format!(
+                "it is the journal of a transaction that has ended, and SQLite would roll {shown} back with it"
+            )),
+            false => Judgement::Doubtful(
+                path.into(),
+                format!("if its transaction has ended, SQLite would roll {shown} back with it"),
+            ),
+        }
+    } else if logs::was_replaced(&restoring.evidence, entry, path) {
+        let why = format!("{shown} has been replaced, and SQLite would apply this to the new one");
+        Judgement::Doubtful(path.into(), why)
+    } else {
+        Judgement::Endangers(path.into())
+    })
+}
+
+/// The database at `path`, or else the last that was there.
+fn database(Restoring { evidence, .. }: &Restoring<'_>, path: &Path) -> Option<Stat> {
+    let quarantine = evidence.quarantine?;
+    let (dir, path) = match evidence.root.find(path).ok()? {
+        Some(_) => (evidence.root, path.into()),
+        None => (&quarantine.home.dir, quarantine.versions(path).last()?.stored()),
+    };
+    let head = dir.read(&path, DATABASE_MAGIC.len() as u64).ok()?;
+    dir.stat(path).ok().filter(|_| head == DATABASE_MAGIC)
+}

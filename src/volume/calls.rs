@@ -1,0 +1,205 @@
+//! Calls that destroy nothing, and that rules learn from.
+
+use std::ffi::OsStr;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use rustix::fs::OFlags;
+
+use super::reclaim::{self, Need};
+use super::{Counter, Volume, heal, observe, overwrite, start};
+use crate::backing::{Caller, Handle, HandleId, New, NodeAttr, NodeId};
+use crate::quarantine::Staged;
+use crate::sys::{self, Errno, ErrorExt, Stat};
+use crate::text::escaped;
+
+impl Volume {
+    pub fn lookup(&self, caller: &Caller, parent: NodeId, name: &OsStr) -> io::Result<NodeAttr> {
+        let changes = self.quarantine.inbox.changes.load(Relaxed);
+        let mut found = self.backing.lookup(parent, name);
+        let path = || self.backing.path(parent).map(|parent| parent.join(name));
+        if found.as_ref().is_err_and(ErrorExt::is_absent) && start::reach(self, caller, path)? {
+            found = self.backing.lookup(parent, name);
+        }
+        let (rules, is_absent) = (self.rules(), found.as_ref().is_err_and(ErrorExt::is_absent));
+        let may_heal = is_absent && rules.watches.heals;
+        if (rules.watches.lookups || may_heal)
+            && let Ok(path) = path()
+        {
+            observe::looked_up(self, &rules, &path, is_absent);
+            let look = || self.backing.lookup(parent, name);
+            if may_heal && let Some(again) = heal::on_lookup(self, caller, &path, changes, look) {
+                found = again;
+            }
+        }
+        found.map(|attr| self.without_saved_links(attr))
+    }
+
+    /// Like [`Self::lookup`]. `None` is an absence that the kernel may remember for a moment.
+    pub fn lookup_or_absence(
+        &self,
+        caller: &Caller,
+        parent: NodeId,
+        name: &OsStr,
+    ) -> io::Result<Option<NodeAttr>> {
+        // Only if no rule learns from a miss, and a name can appear by no other hand than a restore's.
+        let may_cache = || {
+            let watches = &self.rules().watches;
+            !(watches.lookups || watches.heals || watches.starts)
+                && self.cluster.is_none()
+                && !self.backing.is_hidden(parent)
+        };
+        self.absences.look_up((parent, name), may_cache, || self.lookup(caller, parent, name))
+    }
+
+    pub fn forget(&self, node: NodeId, lookups: u64) {
+        if self.backing.forget(node, lookups) {
+            self.observed.holders.forget(node);
+        }
+    }
+
+    pub fn make(
+        &self,
+        caller: &Caller,
+        parent: NodeId,
+        name: &OsStr,
+        new: New<'_>,
+    ) -> io::Result<NodeAttr> {
+        start::require_admitted(self, caller)?;
+        let at = self.backing.name(parent, name)?;
+        let linked =
+            if let New::Link { to } = new { Some(self.backing.path(to).ok()) } else { None };
+        let made = reclaim::retry(self, Need::Bytes(0), || self.backing.make(caller, &at, new))?;
+        match linked {
+            Some(old) => observe::linked(self, &at, &made.stat, old),
+            None => observe::created(self, &at, &made.stat),
+        }
+        Ok(self.without_saved_links(made))
+    }
+
+    /// With `O_TMPFILE` in `flags`, the name is `.`.
+    pub fn create(
+        &self,
+        caller: &Caller,
+        (parent, name): (NodeId, &OsStr),
+        mode_and_umask: (u32, u32),
+        flags: OFlags,
+    ) -> io::Result<(NodeAttr, Arc<Handle>)> {
+        start::require_admitted(self, caller)?;
+        let (at, opener) = (self.backing.name(parent, name)?, self.observed.actors.opener(caller));
+        let create = || self.backing.create(caller, opener, &at, mode_and_umask, flags);
+        let (made, handle) = reclaim::retry(self, Need::Bytes(0), create)?;
+        if !flags.contains(OFlags::TMPFILE) {
+            observe::created(self, &at, &made.stat);
+            observe::made(self, &handle);
+        }
+        observe::opened(self, &handle);
+        Ok((made, handle))
+    }
+
+    pub fn open_file(
+        &self,
+        caller: &Caller,
+        node: NodeId,
+        flags: OFlags,
+    ) -> io::Result<Arc<Handle>> {
+        // The kernel then looks the name up again, and finds the file that has come back.
+        if start::reach(self, caller, || self.backing.path(node))? && !self.backing.is_named(node) {
+            return Err(Errno::STALE.into());
+        }
+        if flags.contains(OFlags::DIRECTORY) && self.rules().watches.heals {
+            heal::on_listing(self, caller, node);
+        }
+        if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            start::require_admitted(self, caller)?;
+            separate_entries(self, caller, node)?;
+            overwrite::before_open(self, caller, node, flags)?;
+        }
+        let handle = self.backing.open(caller, self.observed.actors.opener(caller), node, flags)?;
+        observe::opened(self, &handle);
+        observe::reopened(self, &handle);
+        Ok(handle)
+    }
+
+    pub fn sync(&self, caller: &Caller, handle: HandleId, data_only: bool) -> io::Result<()> {
+        let handle = self.backing.handles.get(handle)?;
+        if !handle.has_been_synced() {
+            observe::synced(self, &handle);
+        }
+        self.backing.handles.fsync(caller.request, &handle, data_only)
+    }
+
+    /// Before a delete becomes durable, so does the entry that it made.
+    pub fn sync_directory(
+        &self,
+        caller: &Caller,
+        handle: HandleId,
+        data_only: bool,
+    ) -> io::Result<()> {
+        self.quarantine.sync()?;
+        self.sync(caller, handle, data_only)
+    }
+
+    /// A descriptor is being closed, perhaps because its process is dying.
+    pub fn flush(&self, caller: &Caller, handle: HandleId) -> io::Result<()> {
+        let handle = self.backing.handles.get(handle)?;
+        if handle.info.writes() && self.rules().watches.crashes {
+            self.observed.note_flush(caller, &handle, self.now())?;
+        }
+        Ok(())
+    }
+
+    /// A handle that is gone already was closed by the last worker.
+    pub fn release(&self, id: HandleId) -> io::Result<()> {
+        let Ok(handle) = self.backing.handles.get(id) else { return Ok(()) };
+        let noted = self.observed.note_release(&handle, self.now());
+        self.backing.handles.release(&handle);
+        observe::written(self, &handle);
+        observe::share_open(self, &handle);
+        noted
+    }
+}
+
+/// An entry that shares its inode with a live name would be overwritten through that. If its bytes
+/// are promised, it becomes a copy before anyone opens the file for writing.
+fn separate_entries(volume: &Volume, caller: &Caller, node: NodeId) -> io::Result<()> {
+    let Volume { backing, quarantine, .. } = volume;
+    if volume.cluster.is_some() && backing.stat(node)?.stat.nlink > 1 {
+        volume.catch_up();
+    }
+    let (ino, is_indexed) = (backing.node_of(node), quarantine.scanned.is_over_by(Instant::now()));
+    if is_indexed && quarantine.of_inode(ino).is_empty() {
+        return Ok(());
+    }
+    let file = backing.pin_for_change(node)?;
+    let stat = Stat::of(&file)?;
+    if stat.nlink > 1 {
+        // An unreadable quarantine is no reason to keep the daemon from its files.
+        let _ = quarantine.scanned.wait_for_all();
+    }
+    let mut entries = quarantine.of_inode(ino);
+    if stat.nlink as usize <= entries.len() {
+        return Ok(());
+    }
+    // One that is still in its place is about to be renamed over.
+    let is_in_place = |path| backing.root.stat(path).is_ok_and(|live| live.ino == stat.ino);
+    let engine = volume.engine();
+    entries.retain(|entry| engine.must_keep(entry) && !engine.is_spare_entry(entry, &stat));
+    for entry in entries.iter().filter(|entry| !is_in_place(entry.path())) {
+        let copy = || Staged::copy(&quarantine.home.dir, &file, caller.user);
+        let copy = reclaim::retry(volume, Need::Bytes(stat.allocated()), copy);
+        let replaced = copy.and_then(|copy| {
+            copy.sync()?;
+            sys::optional(quarantine.replace(entry, &copy))?;
+            quarantine.sync()
+        });
+        replaced.inspect_err(|error| {
+            let path = escaped(entry.path());
+            log::error!("an open is refused, because it could overwrite the entry {path}, which cannot be copied: {error}");
+        })?;
+        volume.counts.add(Counter::Copies, 1);
+    }
+    Ok(())
+}

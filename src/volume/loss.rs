@@ -1,0 +1,207 @@
+//! One file that a call would destroy, from the engine's decision to its entry.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::reclaim::Need;
+use super::report::{self, Judged};
+use super::transaction::Transaction;
+use super::{Volume, awaiting};
+use crate::backing::{Caller, Name};
+use crate::engine::Decision;
+use crate::evidence::Actor;
+use crate::policy::{Op, Verdict};
+use crate::quarantine::{Cause, Entry, Incident, Model, NewEntry, Tier, Transfer};
+use crate::sys::{Dir, Errno, ErrorExt};
+use crate::text::{escaped, shell_word};
+
+/// How long a cluster keeps what a single host would not: until a host that has it open has either
+/// said so, or is known to be cut off.
+const FLEETING_LIFE: Duration = Duration::from_secs(10);
+
+/// Who is making a call.
+#[derive(Clone, Copy)]
+pub struct OpContext<'a> {
+    pub caller: &'a Caller,
+    pub actor: Actor,
+}
+
+impl<'a> OpContext<'a> {
+    pub fn new(volume: &Volume, caller: &'a Caller) -> Self {
+        Self { caller, actor: volume.observed.actors.of(caller.thread) }
+    }
+}
+
+/// How a file's bytes get into quarantine.
+#[derive(Clone, Copy)]
+pub enum Keep<'a> {
+    /// This is the commit, too.
+    Move(&'a Name<'a>),
+    Link(&'a Name<'a>),
+    /// With the file's directory, if it still has one.
+    Copy(&'a dyn AsFd, Option<&'a Dir>),
+}
+
+pub struct Loss<'a> {
+    pub decision: Decision,
+    pub incident: Arc<Incident>,
+    pub entry: Option<Arc<Entry>>,
+    context: OpContext<'a>,
+    is_copied: bool,
+}
+
+impl<'a> Loss<'a> {
+    /// Fails the call if the verdict is to deny it.
+    pub fn new(
+        tx: &mut Transaction<'_>,
+        context: OpContext<'a>,
+        decision: Decision,
+    ) -> io::Result<Self> {
+        tx.depend_on(&decision.op.path);
+        let incident = tx.volume.incidents.join(context.caller, context.actor, tx.engine.now);
+        if decision.verdict == Verdict::Unsafe && !tx.engine.is_observing() {
+            awaiting::consider(tx.volume, &tx.engine, &decision, &incident);
+        }
+        let loss = Self { decision, incident, entry: None, context, is_copied: false };
+        if loss.decision.verdict != Verdict::Denied || tx.engine.is_observing() {
+            return Ok(loss);
+        }
+        loss.report(tx);
+        Err(if loss.decision.op.op == Op::Rmdir { Errno::NOTEMPTY } else { Errno::PERM }.into())
+    }
+
+    /// Makes the entry that the verdict calls for. If a leased file cannot be saved, this fails,
+    /// and so must the call. On a single host, any other file is then passed.
+    pub fn keep(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
+        let cluster = tx.volume.cluster.as_ref();
+        match self.make_entry(tx, how) {
+            Ok(()) => Ok(()),
+            Err(error) if tx.is_stale() => Err(error),
+            // Another host was first, and whatever has the name by now has not been judged.
+            Err(error) if cluster.is_some() && error.has_vanished() => Err(error),
+            Err(error)
+                if self.decision.leases.is_empty()
+                    && let Some(cluster) = cluster =>
+            {
+                let (path, dir) =
+                    (escaped(&self.decision.op.path), shell_word(&tx.volume.site.dir));
+                let flag = if cluster.is_connected() { "" } else { " --without-etcd" };
+                let advice = format!("; to make room: walguard purge {dir} --free SIZE{flag}");
+                let advice = if error.is_full() { &advice } else { "" };
+                log::error!(
+                    "{} of {path} is refused, because it cannot be saved ({error}) and another host \
+                     may need it{advice}",
+                    self.decision.op.op
+                );
+                Err(error)
+            }
+            Err(error) if self.decision.leases.is_empty() => {
+                if !error.is_full() {
+                    let path = escaped(&self.decision.op.path);
+                    log::warn!("cannot keep {path}, which no lease covers: {error}");
+                }
+                self.decision.verdict = Verdict::Passed;
+                Ok(())
+            }
+            Err(error) => {
+                let what = self.judged(tx).describe();
+                log::error!("{what} is refused, because the file cannot be saved: {error}");
+                Err(error)
+            }
+        }
+    }
+
+    /// For a file that is about to lose this name: a copy, if another name keeps the inode alive.
+    /// Returns whether it still has to be kept. With no room for a copy the inode will do, since
+    /// that is copied before anyone opens it for writing.
+    pub fn copy_if_linked(&mut self, tx: &mut Transaction<'_>, at: &Name<'_>) -> io::Result<bool> {
+        if !self.decision.needs_copy {
+            return Ok(true);
+        }
+        match self.make_entry(tx, Keep::Copy(&at.dir.pin(at.name)?, Some(&at.dir))) {
+            Err(error) if error.is_full() => Ok(true),
+            copied => copied.map(|()| false),
+        }
+    }
+
+    fn make_entry(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
+        let (volume, decision, op) = (tx.volume, &self.decision, &self.decision.op);
+        let tier = match decision.verdict {
+            _ if tx.engine.is_observing() => return Ok(()),
+            Verdict::Unsafe => Tier::Unsafe,
+            Verdict::Routine => Tier::Routine,
+            Verdict::Denied | Verdict::Passed => return Ok(()),
+        };
+        let cause = Cause {
+            leases: decision.lease_names().collect(),
+            meant: decision.is_meant,
+            read_inode: (decision.is_only_read && tier == Tier::Unsafe).then_some(op.stat.ino),
+            settled: decision.is_expected,
+            archived: decision.is_for_archive(),
+            overwritten: volume.observed.history.was_overwritten(&op.stat),
+            ..Cause::new(op.op, tx.engine.now)
+        };
+        let parent = match how {
+            Keep::Move(at) | Keep::Link(at) => Some(&at.dir),
+            Keep::Copy(_, parent) => parent,
+        };
+        let model = Model {
+            root: &volume.backing.root,
+            parent,
+            version: Some(volume.backing.permission_changes()),
+        };
+        let (incident, path, is_dir) = (&self.incident, &op.path, op.stat.is_dir());
+        let keep_routine = tx.engine.rules.policy.quarantine.keep_routine;
+        let since = match decision.is_fleeting {
+            true => (cause.time + FLEETING_LIFE).checked_sub(keep_routine).unwrap_or_default(),
+            false => cause.time,
+        };
+        let new = NewEntry { tier, incident, path, is_dir, cause, model, held_for: None, since };
+        // On a full disk, the sweeper can free only what has become an entry.
+        let is_swept = volume.cluster.as_ref().is_some_and(|it| it.is_connected());
+        let need = if is_swept { Need::Reserve } else { Need::for_entry(&new) };
+        let entry = match how {
+            Keep::Move(at) => {
+                tx.commit(need, || volume.quarantine.add(&new, Transfer::Move(&at.dir, at.name)))
+            }
+            Keep::Link(at) => tx.link(&new, &at.dir, at.name),
+            Keep::Copy(file, _) => tx.copy(&new, file, self.context.caller.user),
+        }?;
+        (self.entry, self.is_copied) = (Some(entry), matches!(how, Keep::Copy(..)));
+        Ok(())
+    }
+
+    pub fn is_unsafe(&self) -> bool {
+        self.decision.verdict == Verdict::Unsafe
+    }
+
+    /// After a cut or a replace, so that a restore can tell its result from the daemon's later work.
+    pub fn note_left(&self, volume: &Volume) {
+        let path = &self.decision.op.path;
+        if self.is_unsafe()
+            && let Ok(stat) = volume.backing.root.stat(path)
+        {
+            volume.observed.history.note_left(path, &stat);
+            volume.observed.history.retract_activity(self.decision.op.stat.ino);
+        }
+    }
+
+    /// Counts and journals the verdict, and raises the alarm.
+    pub fn report(&self, tx: &Transaction<'_>) {
+        report::verdict(tx.volume, &self.judged(tx));
+    }
+
+    fn judged<'b>(&'b self, tx: &'b Transaction<'_>) -> Judged<'b> {
+        Judged {
+            engine: &tx.engine,
+            decision: &self.decision,
+            incident: &self.incident,
+            entry: self.entry.as_deref(),
+            is_copied: self.is_copied,
+            actor: self.context.actor,
+            uid: self.context.caller.user.uid,
+        }
+    }
+}

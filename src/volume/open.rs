@@ -1,0 +1,154 @@
+//! Opening a volume, for the worker and for a command with nothing mounted.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use super::clock::Clock;
+use super::counts::Counts;
+use super::gate::Gate;
+use super::incidents::Incidents;
+use super::namespace::Namespace;
+use super::{Volume, settings, upkeep};
+use crate::backing::{Backing, Connection, HiddenSubtree, Resumed};
+use crate::cluster::{Cluster, EtcdLeases};
+use crate::engine::Rules;
+use crate::error::{Cannot, Result};
+use crate::evidence::{Observations, Site};
+use crate::lease::{Change, LeaseFile, LeaseTable, Leases};
+use crate::memory::Memory;
+use crate::quarantine::{self, Quarantine, QuarantineDir, Tier};
+use crate::sys::Dir;
+
+/// The real directory and its quarantine.
+pub struct Location {
+    pub site: Site,
+    pub root: Dir,
+    pub quarantine: QuarantineDir,
+}
+
+/// For any but [`Self::Read`], the caller holds the quarantine's lock.
+pub enum Purpose<'a> {
+    /// A command that writes nothing, and needs these tiers indexed.
+    Read(&'a [Tier]),
+    /// A command that changes something.
+    Change,
+    /// The quarantine counts as empty until the worker has run [`upkeep::scan`].
+    Serve {
+        connection: Connection,
+        /// The mount's device number, as other processes see it.
+        device: u64,
+        /// If an earlier worker has served: see [`Backing::resume`].
+        resumed: Option<Resumed<'a>>,
+    },
+}
+
+pub fn open(location: Location, memory: &Memory, purpose: Purpose<'_>) -> Result<Volume> {
+    let rules = Rules::saved(&location.quarantine, &location.site)?;
+    let cluster = open_cluster(&location, &rules, &purpose)?;
+    let leases = match &cluster {
+        Some(it) => Leases::new(EtcdLeases::new(it), it.lease_table(), Some(it.host.clone())),
+        None => load_leases(&location.quarantine, &purpose).cannot("load the leases")?,
+    };
+    let assemble = |mount| {
+        assemble(location, memory, rules, (leases, cluster), mount).cannot("set up the guard")
+    };
+    Ok(match purpose {
+        Purpose::Read(tiers) => {
+            let volume = assemble(None)?;
+            recall_history(&volume);
+            volume.quarantine.scan(tiers, None);
+            volume
+        }
+        Purpose::Change => {
+            let volume = assemble(None)?;
+            let home = &volume.quarantine.home;
+            home.spending_reserve(|| home.make_folders()).cannot("complete the quarantine")?;
+            recall_history(&volume);
+            volume.observed.history.mark_saved();
+            volume.quarantine.repair();
+            upkeep::tidy(&volume);
+            volume.quarantine.scan(&Tier::ALL, Some(&volume.backing.root));
+            volume
+        }
+        Purpose::Serve { connection, device, resumed } => {
+            let volume = assemble(Some((connection, device)))?;
+            volume.quarantine.repair();
+            volume.quarantine.start_following().cannot("read what the other hosts have changed")?;
+            if let Some(resumed) = resumed {
+                volume.backing.resume(resumed).cannot("reopen the open files")?;
+            } else {
+                recall_history(&volume);
+                settings::journal_policy(&volume, "mounted");
+            }
+            volume
+        }
+    })
+}
+
+fn open_cluster(
+    location: &Location,
+    rules: &Rules,
+    purpose: &Purpose<'_>,
+) -> Result<Option<Cluster>> {
+    let Location { site, quarantine, .. } = location;
+    if quarantine.host.is_none() {
+        return Ok(None);
+    }
+    let (settings, is_guard) =
+        (rules.policy.cluster.clone(), matches!(purpose, Purpose::Serve { .. }));
+    let cluster = Cluster::open(quarantine, site, settings.unwrap_or_default(), is_guard);
+    cluster.map(Some).cannot("read the cluster's files")
+}
+
+fn load_leases(quarantine: &QuarantineDir, purpose: &Purpose<'_>) -> io::Result<Leases> {
+    let (file, table) = (LeaseFile::new(quarantine.clone()), LeaseTable::default());
+    match (file.load(), purpose) {
+        // DIR's owner, who may look at root's quarantine but can never lock or change it.
+        (Err(error), Purpose::Read(_)) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        (leases, _) => table.apply(leases?.into_iter().map(Change::Put))?,
+    }
+    Ok(Leases::new(file, table, None))
+}
+
+fn assemble(
+    Location { site, root, quarantine }: Location,
+    memory: &Memory,
+    rules: Rules,
+    (leases, cluster): (Leases, Option<Cluster>),
+    mount: Option<(Connection, u64)>,
+) -> io::Result<Volume> {
+    let (connection, device) = mount.unzip();
+    let hidden = HiddenSubtree { name: quarantine::NAME, dir: quarantine.dir.clone() };
+    let incidents = Incidents::open(memory, quarantine.host_name())?;
+    Ok(Volume {
+        site,
+        backing: Backing::new(memory, root, hidden, connection, cluster.is_some())?,
+        quarantine: Quarantine::new(quarantine)?,
+        leases,
+        observed: Observations::open(memory, device, cluster.is_some())?,
+        cluster,
+        rules: Arc::new(rules).into(),
+        namespace: Namespace::open(memory)?,
+        incidents,
+        gate: Gate::default(),
+        absences: Default::default(),
+        restoring: Default::default(),
+        counts: Counts::open(memory)?,
+        audit: Default::default(),
+        clock: Clock::start(),
+        hooks: OnceLock::new(),
+    })
+}
+
+/// Reads what the last mount knew of files. A worker that replaces another has it already.
+fn recall_history(volume: &Volume) {
+    match volume.observed.history.load(&volume.quarantine.home, volume.now()) {
+        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+            log::warn!(
+                "cannot read what is known of crashes, reads and lookups before this mount: {error}"
+            );
+        }
+        Ok(true) if volume.cluster.is_some() => volume.observed.history.share_all(),
+        _ => {}
+    }
+}

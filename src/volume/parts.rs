@@ -1,0 +1,127 @@
+//! What a volume is made of.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use dashmap::DashSet;
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+
+use super::absence::Absences;
+use super::clock::Clock;
+use super::counts::Counts;
+use super::gate::Gate;
+use super::incidents::Incidents;
+use super::namespace::Namespace;
+use crate::backing::{Backing, NodeId};
+use crate::cluster::Cluster;
+use crate::engine::{Engine, Rules, Sources};
+use crate::evidence::{Observations, Site};
+use crate::lease::Leases;
+use crate::quarantine::{EntryId, Quarantine, Record};
+use crate::readers::Audit;
+
+pub struct Volume {
+    pub(super) site: Site,
+    pub(super) backing: Backing,
+    pub(super) quarantine: Quarantine,
+    pub(super) leases: Leases,
+    pub(super) observed: Observations,
+    pub(super) cluster: Option<Cluster>,
+    pub(super) rules: RwLock<Arc<Rules>>,
+    pub(super) namespace: Namespace,
+    pub(super) incidents: Incidents,
+    pub(super) gate: Gate,
+    pub(super) absences: Absences,
+    /// The entries that a restore is about to put back.
+    pub(super) restoring: DashSet<EntryId>,
+    pub(super) counts: Counts,
+    pub(super) audit: Mutex<Audit>,
+    pub(super) clock: Clock,
+    pub(super) hooks: OnceLock<Hooks>,
+}
+
+/// The ties to a live mount, which exist only once the volume does.
+pub struct Hooks {
+    /// Tells the kernel that a node's attributes changed behind its back. Must take no lock there.
+    pub invalidate: Box<dyn Fn(NodeId) + Send + Sync>,
+    /// Called with the first unsafe delete of each incident, and with a start that finds one
+    /// unhealed. Must not block.
+    pub alarm: Box<dyn Fn(&Record) + Send + Sync>,
+}
+
+impl Volume {
+    /// For looking. Whatever changes a file or a lease goes through this module.
+    pub fn sources(&self) -> Sources<'_> {
+        let Self { site, backing, quarantine, leases, observed, cluster, .. } = self;
+        Sources { site, backing, quarantine, leases, observed, cluster: cluster.as_ref() }
+    }
+
+    /// An engine for one call.
+    pub fn engine(&self) -> Engine<'_> {
+        Engine::new(self.sources(), self.rules(), self.now())
+    }
+
+    /// The policy in force.
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.read().clone()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    #[cfg(test)]
+    pub fn set_time(&self, now: Timestamp) {
+        *self.clock.fixed.lock() = Some(now);
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    pub fn attach(&self, hooks: Hooks) {
+        let _ = self.hooks.set(hooks);
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        self.hooks.get().is_some()
+    }
+
+    /// Lets the commits under way finish, admits no more, and runs `last`.
+    pub fn stop(&self, patience: Duration, last: impl FnOnce()) {
+        self.namespace.close(Instant::now() + patience, last);
+    }
+
+    /// Whether the chores that one host does for all are this one's.
+    pub(super) fn is_sweeper(&self) -> bool {
+        self.cluster.as_ref().is_none_or(Cluster::is_sweeper)
+    }
+
+    /// In a cluster, learns of the leases and the entries that other hosts have made until now.
+    pub fn catch_up(&self) {
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.is_mounted()) {
+            cluster.refresh_leases();
+            self.quarantine.catch_up();
+        }
+    }
+
+    /// In a cluster, also learns what the other hosts have seen. That takes a round through etcd.
+    pub fn confirm(&self) {
+        self.cluster.as_ref().inspect(|cluster| cluster.confirm(0));
+    }
+
+    /// For after a name has appeared behind the kernel's back.
+    pub(super) fn outwait_absences(&self) {
+        if self.is_mounted() {
+            self.absences.outwait();
+        }
+    }
+
+    pub(super) fn invalidate(&self, ino: u64) {
+        let node = self.backing.node_of(ino);
+        if let Some(hooks) = self.hooks.get().filter(|_| self.backing.knows(node)) {
+            (hooks.invalidate)(node);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Giving space back: on a schedule, at once when a call runs out, and when an operator asks.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Counter, Volume};
+use crate::cluster::{Authority, Cluster, is_outage};
+use crate::engine::Engine;
+use crate::policy::units::Amount;
+use crate::quarantine::{Entry, Event, NewEntry, Record, Shortfall, Tier};
+use crate::sys::{Errno, ErrorExt, Space};
+use crate::text::{self, escaped};
+
+/// Entries between two pauses of a sweep.
+const BATCH: usize = 4;
+/// The least that an ENOSPC frees, since the call rarely says how much it needs.
+const LEAST: Shortfall = Shortfall { bytes: 4 << 20, entries: 1 };
+const NEARLY_FULL: Amount = Amount::Percent(5.0);
+
+/// What may be given up for a call that finds the disk full.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Nothing,
+    /// Routine entries, for a call that takes about this much.
+    Bytes(u64),
+    /// Those, and then the reserve. For the guard's own small needs.
+    Reserve,
+}
+
+impl Need {
+    /// No entry is evicted for one that is itself free to go.
+    pub fn for_entry(new: &NewEntry<'_>) -> Self {
+        if new.is_promised() { Self::Reserve } else { Self::Nothing }
+    }
+}
+
+/// Runs `call`, making room for as long as it gets ENOSPC. The caller holds no lock.
+pub(super) fn retry<T>(
+    volume: &Volume,
+    need: Need,
+    mut call: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    let mut evicting = |bytes| {
+        let mut again = false;
+        loop {
+            match call() {
+                Err(error) if error.is_full() && evict_now(volume, bytes, again) => again = true,
+                result => return result,
+            }
+        }
+    };
+    match need {
+        Need::Nothing => call(),
+        Need::Bytes(bytes) => evicting(bytes),
+        Need::Reserve => volume.quarantine.home.spending_reserve(|| evicting(0)),
+    }
+}
+
+/// Returns whether anything went. `again` means that the last eviction did not help.
+fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
+    // No call waits for etcd, so it is the sweeper alone that makes room there.
+    if volume.cluster.is_some() {
+        return false;
+    }
+    let (Ok(()), Ok(space)) =
+        (volume.quarantine.scanned.wait_for_all(), Space::of(&volume.backing.root))
+    else {
+        return false;
+    };
+    let (totals, free) = (volume.quarantine.totals(), space.free_bytes);
+    // Neither a call that could never fit, nor one user's quota, may cost the whole routine tier.
+    let at_most = free.saturating_add(totals.evictable().1);
+    let has_room =
+        free > bytes.saturating_add(LEAST.bytes) && (space.inodes == 0 || space.free_inodes > 0);
+    if bytes > LEAST.bytes.max(at_most) || (again && has_room) {
+        return false;
+    }
+    let shortfall = Shortfall { bytes: LEAST.bytes.max(bytes.saturating_sub(free)), ..LEAST };
+    evict(volume, shortfall, |is_short| is_short) > 0
+}
+
+/// Expires and evicts by the policy. `pause` is called between batches, with whether space is
+/// short, and returns whether to go on.
+pub fn sweep(volume: &Volume, pause: impl FnMut(bool) -> bool) -> io::Result<()> {
+    if !volume.is_sweeper() {
+        return Ok(());
+    }
+    volume.quarantine.catch_up();
+    // Without the unsafe entries, there is no telling which routine ones they keep.
+    volume.quarantine.scanned.wait(Tier::Unsafe).map_err(io::Error::other)?;
+    let (rules, space) = (volume.rules(), Space::of(&volume.backing.root)?);
+    evict(
+        volume,
+        Shortfall::of(&rules.policy.quarantine, &volume.quarantine.totals(), &space),
+        pause,
+    );
+    Ok(())
+}
+
+/// An unsafe entry only ever expires, and one that is leased does not go at all. Returns how many went.
+fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) -> bool) -> usize {
+    let (quarantine, rules) = (&volume.quarantine, volume.rules());
+    let (mut expired, mut evicted) = (Vec::new(), Vec::new());
+    for step in 1.. {
+        let is_short = !shortfall.is_met();
+        let Some(candidate) =
+            quarantine.next_to_go(&rules.policy.quarantine, volume.now(), is_short)
+        else {
+            break;
+        };
+        let entry = &candidate.entry;
+        if !is_short && volume.cluster.as_ref().is_some_and(Cluster::has_cut_off_host) {
+            break;
+        }
+        let may_go = |engine: &Engine<'_>| {
+            !(is_open_elsewhere(volume, entry)
+                || engine.is_leased(entry)
+                || volume.restoring.contains(&entry.id))
+        };
+        match destroy_if(volume, entry, Some(Authority::Sweeper), may_go) {
+            Ok(Some(bytes)) => {
+                shortfall.reduce(bytes);
+                if candidate.is_expired { &mut expired } else { &mut evicted }.push(entry.clone());
+            }
+            Ok(None) => quarantine.pass_over(&candidate),
+            Err(error) if is_outage(&error) => break,
+            Err(error) => {
+                log::warn!("cannot remove {}: {error}", escaped(&entry.stored()));
+                quarantine.pass_over(&candidate);
+            }
+        }
+        if step % BATCH == 0 && !pause(!shortfall.is_met()) {
+            break;
+        }
+    }
+    report(volume, Event::Expire, Counter::Expired, &expired);
+    report(volume, Event::Evict, Counter::Evicted, &evicted);
+    expired.len() + evicted.len()
+}
+
+/// On a network filesystem, an open file does not outlive its last name.
+pub fn is_open_elsewhere(volume: &Volume, entry: &Entry) -> bool {
+    volume.observed.holders.elsewhere.holder(entry.ino).is_some()
+}
+
+/// Deletes an entry for good if `may_go` says so, and asks again if a lease comes meanwhile.
+/// Returns the bytes that it took up, or `None` if it stays or had gone already. In a cluster it
+/// asks etcd first, unless there is no `authority` because an operator forces it.
+pub fn destroy_if(
+    volume: &Volume,
+    entry: &Entry,
+    authority: Option<Authority>,
+    may_go: impl Fn(&Engine<'_>) -> bool,
+) -> io::Result<Option<u64>> {
+    let cluster = volume.cluster.as_ref().zip(authority);
+    if cluster.is_some() && !may_go(&volume.engine()) {
+        return Ok(None);
+    }
+    let remains = loop {
+        let permit = cluster.map(|(cluster, authority)| cluster.clear(authority)).transpose()?;
+        let engine = volume.engine();
+        if !may_go(&engine) {
+            return Ok(None);
+        }
+        let _running = volume.namespace.start_commit();
+        match permit {
+            _ if !engine.is_current(&volume.rules()) => {}
+            None => break volume.quarantine.destroy(entry)?,
+            Some(permit) => match volume.quarantine.destroy_under(&permit, entry) {
+                Err(error) if error.is(Errno::STALE) && !permit.is_valid() => {}
+                destroyed => break destroyed?,
+            },
+        }
+    };
+    let history = &volume.observed.history;
+    if history.has_inode(entry.ino) && remains.as_ref().is_some_and(|it| it.was_last_name) {
+        history.forget(entry.ino);
+    }
+    Ok(remains.map(|remains| remains.bytes))
+}
+
+/// Makes an unsafe entry routine. `why` is the evidence, unless an operator has said so.
+pub fn dismiss(volume: &Volume, entry: &Entry, why: Option<&str>) -> io::Result<Arc<Entry>> {
+    let settled = why.is_some();
+    let moved = retry(volume, Need::Reserve, || volume.quarantine.dismiss(entry, settled))?;
+    volume.quarantine.journal.add(&Record {
+        note: why.unwrap_or_default().into(),
+        who: None,
+        ..Record::of_cause(Event::Dismiss, &moved)
+    });
+    Ok(moved)
+}
+
+fn report(volume: &Volume, event: Event, counter: Counter, entries: &[Arc<Entry>]) {
+    if entries.is_empty() {
+        return;
+    }
+    let quarantine = &volume.quarantine;
+    volume.counts.add(counter, entries.len());
+    for entry in entries.iter().filter(|entry| entry.tier == Tier::Unsafe) {
+        log::warn!("the unsafe entry {} is past keep_unsafe, and is gone", escaped(entry.path()));
+        quarantine.journal.add(&Record::about(event, entry));
+        quarantine.reconsider();
+    }
+    let note = Record::note(event, text::count(entries.len() as u64, "entry", "entries"));
+    quarantine.journal.add(&Record { size: entries.iter().map(|entry| entry.size).sum(), ..note });
+}
+
+pub(super) fn is_nearly_full(volume: &Volume) -> bool {
+    let min_free = volume.rules().policy.quarantine.min_free;
+    Space::of(&volume.backing.root).is_ok_and(|space| {
+        space.free_bytes < min_free.of(space.bytes).max(NEARLY_FULL.of(space.bytes))
+            || space.free_inodes < NEARLY_FULL.of(space.inodes)
+    })
+}

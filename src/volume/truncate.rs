@@ -1,0 +1,116 @@
+//! Truncating and hole punching. The kernel holds the file's lock throughout, so nothing is
+//! written between the copy and the cut. That is why `O_TRUNC` is not taken with the open.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use rustix::fs::{FallocateFlags, OFlags};
+
+use super::loss::{Keep, Loss, OpContext};
+use super::reclaim::{self, Need};
+use super::transaction::{self, Transaction};
+use super::{Volume, observe, start};
+use crate::backing::{Caller, Changes, HandleId, NodeAttr, NodeId};
+use crate::engine::{Decision, DestructiveOp};
+use crate::fault;
+use crate::policy::Op;
+use crate::sys::{self, Stat};
+
+impl Volume {
+    pub fn change(
+        &self,
+        caller: &Caller,
+        node: NodeId,
+        handle: Option<HandleId>,
+        changes: &Changes,
+    ) -> io::Result<NodeAttr> {
+        start::require_admitted(self, caller)?;
+        let change = || self.backing.change(node, handle, changes);
+        let changed = match changes.size {
+            Some(size) => truncate(self, caller, node, Op::Truncate, size..u64::MAX, change),
+            None => change(),
+        };
+        changed.map(|attr| self.without_saved_links(attr))
+    }
+
+    pub fn allocate(
+        &self,
+        caller: &Caller,
+        handle: HandleId,
+        mode: FallocateFlags,
+        offset: u64,
+        length: u64,
+    ) -> io::Result<()> {
+        let handle = self.backing.handles.get(handle)?;
+        let allocate = || self.backing.allocate(caller, &handle, mode, offset, length);
+        if (mode - FallocateFlags::KEEP_SIZE).is_empty() {
+            return reclaim::retry(self, Need::Bytes(length), allocate);
+        }
+        let range = offset..offset.saturating_add(length);
+        truncate(self, caller, handle.info.node, Op::Punch, range, allocate)
+    }
+}
+
+/// Runs `act`, which destroys `range` of the file, once that has been saved if need be.
+fn truncate<T>(
+    volume: &Volume,
+    caller: &Caller,
+    node: NodeId,
+    op: Op,
+    range: Range<u64>,
+    act: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
+    let file = volume.backing.pin_for_change(node)?;
+    let stat = Stat::of(&file)?;
+    let lost = range.start..range.end.min(stat.size);
+    if lost.is_empty() || !stat.is_file() {
+        return act();
+    }
+    // Another host may have moved the inode into quarantine.
+    volume.catch_up();
+    let context = OpContext::new(volume, caller);
+    let request = DestructiveOp::new(op, PathBuf::new(), stat, Some(context.actor));
+    let request = DestructiveOp { range: Some(lost), ..request };
+    transaction::run(volume, |tx| {
+        let (paths, decision) = tx.engine.decide_truncate(&request, node)?;
+        paths.iter().for_each(|path| tx.depend_on(path));
+        let loss = decision.map(|it| keep(tx, context, &file, it)).transpose()?.flatten();
+        // The cut itself can be slow, and so comes after the lock. A new lease waits for it.
+        tx.commit(Need::Nothing, || Ok(()))?;
+        // The copy stays even if the cut fails, since part of it may have happened.
+        if let Some(loss) = &loss {
+            volume.incidents.note_copied(&loss.incident, stat.ino, tx.engine.now);
+            loss.report(tx);
+        }
+        paths.iter().for_each(|path| observe::placed(volume, context.actor.id, path));
+        fault::step("truncate.real")?;
+        act().inspect(|_| loss.iter().for_each(|loss| loss.note_left(volume)))
+    })
+}
+
+/// `None` if there turns out to be nothing worth keeping.
+fn keep<'a>(
+    tx: &mut Transaction<'_>,
+    context: OpContext<'a>,
+    file: &OwnedFd,
+    decision: Decision,
+) -> io::Result<Option<Loss<'a>>> {
+    let (volume, op) = (tx.volume, &decision.op);
+    let (lost, ino) = (op.range.clone().unwrap_or_default(), op.stat.ino);
+    // A program that trims a file again and again would otherwise wait for a copy each time.
+    // In a cluster it must, since another host may have written meanwhile.
+    let is_trim = decision.leases.is_empty() && lost.start > 0 && volume.cluster.is_none();
+    if is_trim && volume.incidents.has_copied(context.actor, ino, tx.engine.now) {
+        return Ok(None);
+    }
+    let is_zeros = sys::reopen(file, OFlags::RDONLY).and_then(|it| sys::copy::is_zeros(&it, lost));
+    if is_zeros.unwrap_or(false) {
+        return Ok(None);
+    }
+    let parent = volume.backing.root.subdir(sys::split(&op.path).0).ok();
+    let mut loss = Loss::new(tx, context, decision)?;
+    loss.keep(tx, Keep::Copy(file, parent.as_ref()))?;
+    Ok(Some(loss))
+}

@@ -1,0 +1,144 @@
+//! Chores that are done off the request path.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Volume, observe, reclaim, report, settings};
+use crate::backing::Handle;
+use crate::evidence::Writer;
+use crate::policy::Condition;
+use crate::policy::units::age;
+use crate::quarantine::{Entry, Tier};
+use crate::sys::{self, Stat};
+use crate::text::escaped;
+
+/// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
+const MEMORY_OF_ENDS: Duration = Duration::from_secs(30 * 86_400);
+const LONGEST_RENAME: Duration = Duration::from_secs(600);
+/// The time for settling in each round of chores.
+const LONGEST_SETTLING: Duration = Duration::from_millis(20);
+const SCAN_RETRY: Duration = Duration::from_secs(10);
+
+/// Indexes the quarantine and mends what a crash left. Takes seconds for a million entries.
+pub fn scan(volume: &Volume) {
+    while !volume.quarantine.scan(&Tier::ALL, Some(&volume.backing.root)) {
+        log::error!("part of the quarantine cannot be read; trying again soon");
+        std::thread::sleep(SCAN_RETRY);
+    }
+    report::raise_lost_alarms(volume);
+}
+
+/// Drops the leases, incidents and actors that are over, and measures growing entries.
+pub fn tidy(volume: &Volume) {
+    let now = volume.now();
+    for lease in volume.leases.reap(volume.is_sweeper().then_some(now)) {
+        settings::journal_lease(volume, &lease, "ended");
+        volume.quarantine.reconsider();
+    }
+    volume.incidents.prune(now);
+    let openers = || volume.backing.handles.all().iter().map(|it| it.info.opener.tag).collect();
+    volume.observed.actors.prune(openers);
+    measure_open_entries(volume);
+}
+
+pub fn measure_open_entries(volume: &Volume) {
+    if volume.quarantine.totals().entries > 0 {
+        volume.backing.handles.all().iter().for_each(|handle| observe::written(volume, handle));
+    }
+}
+
+/// Dismisses the unsafe entries that evidence shows to be needed no more. `backlog` has those that
+/// the last call had no time for.
+pub fn settle(volume: &Volume, backlog: &mut Vec<Arc<Entry>>) -> io::Result<()> {
+    let (quarantine, started) = (&volume.quarantine, Instant::now());
+    if !volume.is_sweeper() {
+        return Ok(());
+    }
+    if backlog.is_empty() && quarantine.has_unsafe() {
+        *backlog = quarantine.entries(Tier::Unsafe);
+        backlog.reverse();
+    }
+    while started.elapsed() < LONGEST_SETTLING
+        && let Some(entry) = backlog.pop()
+    {
+        if let Some(why) = volume.engine().why_settled(&entry)
+            && quarantine.is_current(&entry)
+            && !volume.restoring.contains(&entry.id)
+            && sys::optional(reclaim::dismiss(volume, &entry, Some(&why)))?.is_some()
+        {
+            log::info!("the alarm for {} has settled: {why}", escaped(entry.path()));
+            quarantine.reconsider();
+        }
+    }
+    Ok(())
+}
+
+/// Makes the quarantine's recent changes durable, and sets aside what a full disk has used up.
+pub fn sync(volume: &Volume) -> io::Result<()> {
+    let quarantine = &volume.quarantine;
+    // This changes nothing, but waits as a write would. So `status` sees a frozen disk even when
+    // only passthrough writes are stuck on it.
+    let _ = quarantine.home.dir.rmdir("absent");
+    quarantine.sync().and(quarantine.journal.sync()).and(quarantine.home.refill_reserve())
+}
+
+pub fn prune_history(volume: &Volume) {
+    let (rules, history) = (volume.rules(), &volume.observed.history);
+    let needed_for = rules.policy.conditions().map(|(_, condition)| match condition {
+        Condition::AfterCrash(ttl) | Condition::AfterLookup(_, ttl) => *ttl,
+        Condition::Missing(_) | Condition::Absent(_) => MEMORY_OF_ENDS,
+        _ => Duration::ZERO,
+    });
+    let needed_for = needed_for.chain(rules.watches.heals.then_some(MEMORY_OF_ENDS));
+    // What a restore is judged by must last as long as the entry, and its receipt as what it holds.
+    let keep_unsafe = rules.policy.quarantine.keep_unsafe;
+    let needed_for = needed_for.chain([keep_unsafe]);
+    if let Ok(oldest) = volume.now().checked_sub(keep_unsafe) {
+        let _ = volume.quarantine.home.remove_receipts_before(oldest);
+    }
+    history.prune(volume.now(), needed_for.max().unwrap_or_default());
+    for (ino, file) in history.moved_aside.all() {
+        // A rename may be under way, and have it at neither path.
+        let is_recent = age(volume.now(), file.time) < LONGEST_RENAME;
+        let is_gone =
+            volume.backing.root.find(&file.now).is_ok_and(|it| it.is_none_or(|it| it.ino != ino));
+        if !is_recent && is_gone && !volume.quarantine.may_have_any_at(&file.now) {
+            history.moved_aside.forget(ino);
+        }
+    }
+}
+
+/// What `after_crash` would have to cover if the power failed now.
+pub fn writers(volume: &Volume) -> Vec<Writer> {
+    let handles =
+        if volume.rules().watches.crashes { volume.backing.handles.all() } else { Vec::new() };
+    let writer = |handle: &Arc<Handle>| {
+        let stat = handle.file().and_then(Stat::of).ok()?;
+        let program = volume.observed.actors.program(handle.info.opener.tag);
+        Some(Writer { ino: stat.ino, born: stat.born(), program })
+    };
+    let mut writers: Vec<_> =
+        handles.iter().filter(|it| it.info.writes()).filter_map(writer).collect();
+    writers.sort_unstable();
+    writers.dedup();
+    writers
+}
+
+pub fn has_history_changed(volume: &Volume) -> bool {
+    volume.observed.history.has_changed()
+}
+
+pub fn save_history(volume: &Volume, writers: &[Writer]) -> io::Result<()> {
+    volume.observed.history.save(&volume.quarantine.home, writers, false)
+}
+
+/// The last save, when nothing is open any more.
+pub fn finish(volume: &Volume) -> io::Result<()> {
+    let quarantine = &volume.quarantine;
+    let save = || volume.observed.history.save(&quarantine.home, &[], true);
+    let is_due = volume.is_mounted() || has_history_changed(volume);
+    let saved = if is_due { quarantine.home.spending_reserve(save) } else { Ok(()) };
+    quarantine.outbox.flush();
+    saved.and(quarantine.sync()).and(quarantine.journal.sync())
+}
