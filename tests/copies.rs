@@ -23,7 +23,7 @@ fn segment() -> Vec<u8> {
 #[test]
 fn every_way_of_destroying_a_leased_log_leaves_its_bytes_in_quarantine() {
     for (op, script) in WAYS {
-        let bare = Bed::new();
+        let bare = TestMount::new();
         bare.write("log", segment());
         bare.sh(script).ok();
         assert!(
@@ -32,76 +32,76 @@ fn every_way_of_destroying_a_leased_log_leaves_its_bytes_in_quarantine() {
                 .all(|file| fs::read(file.unwrap().path()).unwrap() != segment())
         );
 
-        let bed = Bed::guarded("");
-        bed.write("log", segment());
-        bed.lease("log");
-        bed.sh(script).ok();
-        let [entry] = &bed.list()[..] else { panic!("{script} should make one entry") };
+        let mnt = TestMount::guarded("");
+        mnt.write("log", segment());
+        mnt.lease("log");
+        mnt.sh(script).ok();
+        let [entry] = &mnt.list()[..] else { panic!("{script} should make one entry") };
         assert_eq!(
             [&entry["op"], &entry["verdict"], &entry["path"]],
             [op, "unsafe", "log"],
             "{script}"
         );
-        assert!(bed.stored(entry) == segment(), "{script}");
-        assert_eq!(bed.sh("cksum *").ok(), bare.sh("cksum *").ok(), "{script}");
+        assert!(mnt.stored(entry) == segment(), "{script}");
+        assert_eq!(mnt.sh("cksum *").ok(), bare.sh("cksum *").ok(), "{script}");
     }
 }
 
 #[test]
 fn cutting_a_file_that_is_already_in_quarantine_copies_it_first() {
-    let bed = Bed::guarded("");
-    bed.write("log", "bytes");
-    bed.lease("log");
-    let open = fs::File::options().write(true).open(bed.path("log")).unwrap();
-    bed.sh("rm log").ok();
+    let mnt = TestMount::guarded("");
+    mnt.write("log", "bytes");
+    mnt.lease("log");
+    let open = fs::File::options().write(true).open(mnt.path("log")).unwrap();
+    mnt.sh("rm log").ok();
     open.set_len(0).unwrap();
-    assert!(bed.list().iter().any(|entry| bed.stored(entry) == b"bytes"));
-    bed.wg("restore", &["--unsafe"]).ok();
-    assert_eq!(bed.read("log"), "bytes");
+    assert!(mnt.list().iter().any(|entry| mnt.stored(entry) == b"bytes"));
+    mnt.wg("restore", &["--unsafe"]).ok();
+    assert_eq!(mnt.read("log"), "bytes");
 }
 
 #[test]
 fn nothing_is_copied_for_zeros_or_for_an_unleased_files_own_maker() {
-    let bed = Bed::guarded("");
-    bed.lease("*.log");
-    bed.sh("echo data > a.log; fallocate -l 1M a.log; truncate -s 5 a.log; truncate -s 1M a.log; fallocate -p -o 8k -l 8k a.log
-            echo 1 > pidfile; echo 2 > pidfile; echo data > trimmed; truncate -s 2 trimmed
+    let mnt = TestMount::guarded("");
+    mnt.lease("*.log");
+    mnt.sh("echo data > a.log; fallocate -l 1M a.log; truncate -s 5 a.log; truncate -s 1M a.log; fallocate -p -o 8k -l 8k a.log
+            echo 1 > pidfile; echo 2 > pidfile; echo data > punched; fallocate -p -l 2 punched
             echo data > huge; truncate -s 65M huge; truncate -s 0 huge; echo data > small; truncate -s 0 small")
         .ok();
-    let [entry] = &bed.list()[..] else { panic!("{:?}", bed.list()) };
+    let [entry] = &mnt.list()[..] else { panic!("{:?}", mnt.list()) };
     assert_eq!(
-        (&entry["path"], &entry["verdict"], bed.stored(entry)),
+        (&entry["path"], &entry["verdict"], mnt.stored(entry)),
         (&"small".into(), &"routine".into(), b"data\n".into())
     );
 }
 
 #[test]
 fn a_copy_shares_blocks_where_it_can_and_otherwise_keeps_holes() {
-    let bed = Bed::on_disk(400, "mkfs.xfs", "rw");
-    bed.mount("[quarantine]\nmax_size = '100%'");
-    bed.lease("log");
+    let mnt = TestMount::on_disk(400, "mkfs.xfs", "rw");
+    mnt.mount("[quarantine]\nmax_size = '100%'");
+    mnt.lease("log");
     // There is no room for a second 200 MiB.
-    let sum = bed.sh("head -c 200M /dev/urandom > log; cksum < log; mv log next").ok();
-    assert_eq!(bed.sh("cksum < .quarantine/unsafe/*/log").ok(), sum);
+    let sum = mnt.sh("head -c 200M /dev/urandom > log; cksum < log; mv log next").ok();
+    assert_eq!(mnt.sh("cksum < .quarantine/unsafe/*/log").ok(), sum);
 
-    let bed = Bed::on_disk(32, "mkfs.ext4", "rw");
-    bed.mount("");
-    bed.lease("log");
-    bed.sh("echo first > log; truncate -s 1G log; echo last >> log; > log").ok();
+    let mnt = TestMount::on_disk(32, "mkfs.ext4", "rw");
+    mnt.mount("");
+    mnt.lease("log");
+    mnt.sh("echo first > log; truncate -s 1G log; echo last >> log; > log").ok();
     assert_eq!(
-        bed.sh("cd .quarantine/unsafe/*; head -c 6 log; tail -c 5 log; stat -c %s log").ok(),
+        mnt.sh("cd .quarantine/unsafe/*; head -c 6 log; tail -c 5 log; stat -c %s log").ok(),
         "first\nlast\n1073741829"
     );
 }
 
 #[test]
 fn the_call_fails_if_the_copy_cannot_be_made() {
-    let bed = Bed::on_disk(32, "mkfs.ext4", "rw");
-    bed.mount("");
-    bed.lease("log");
-    let sum = bed.sh("head -c 16M /dev/urandom > log; cksum < log").ok();
+    let mnt = TestMount::on_disk(32, "mkfs.ext4", "rw");
+    mnt.mount("");
+    mnt.lease("log");
+    let sum = mnt.sh("head -c 16M /dev/urandom > log; cksum < log").ok();
     for script in ["> log", "mv log next", "fallocate -p -l 4k log"] {
-        bed.sh(script).exits(1).says("No space left");
+        mnt.sh(script).exits(1).says("No space left");
     }
-    assert_eq!(bed.sh("cksum < log; find .quarantine/{staging,unsafe} -mindepth 1").ok(), sum);
+    assert_eq!(mnt.sh("cksum < log; find .quarantine/{staging,unsafe} -mindepth 1").ok(), sum);
 }

@@ -3,14 +3,26 @@
 mod daemons;
 mod support;
 
+mod bugs;
+mod caching;
+mod cluster;
 mod copies;
+mod costs;
+mod escapes;
 mod founding;
+mod guest;
+mod layers;
 mod leases;
 mod operator;
 mod passthrough;
+mod profiles;
+mod recovery;
 mod refusals;
 mod restore;
 mod rules;
+mod servers;
 mod space;
+mod stalls;
 mod survival;
 mod threads;
+mod writers;

@@ -14,7 +14,7 @@ use crate::support::*;
 const CONFORMANCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance");
 const BOTH_DATA_PATHS: [&[&str]; 2] = [&[], &["--no-passthrough"]];
 
-pub fn fsx(bed: &Bed, operations: u32) -> Command {
+pub fn fsx(mnt: &TestMount, operations: u32) -> Command {
     let mut command = Command::new("fsx");
     command.args([
         "-f",
@@ -24,41 +24,61 @@ pub fn fsx(bed: &Bed, operations: u32) -> Command {
         "-N",
         &operations.to_string(),
     ]);
-    command.arg("-P").arg(&bed.base).arg(bed.path("exercised"));
+    command.arg("-P").arg(&mnt.base).arg(mnt.path("exercised"));
     command
 }
 
 /// A guard whose real files the test can see, in `base/real`.
-fn with_backing(arguments: &[&str]) -> Bed {
-    let bed = Bed::new();
-    let real = bed.base.join("real");
+fn with_backing(arguments: &[&str]) -> TestMount {
+    let mnt = TestMount::new();
+    let real = mnt.base.join("real");
     fs::create_dir(&real).unwrap();
-    bed.try_mount("", &[&["--backing", real.to_str().unwrap()], arguments].concat()).ok();
-    bed
+    mnt.try_mount("", &[&["--backing", real.to_str().unwrap()], arguments].concat()).ok();
+    mnt
 }
 
 #[test]
-fn pjdfstest_finds_nothing_wrong() {
-    let bed = Bed::guarded("");
-    let mut command = Command::new("pjdfstest");
-    command.args(["-c", &format!("{CONFORMANCE}/pjdfstest.toml"), "-p"]).arg(&bed.dir);
-    let report = run_within(Duration::from_secs(300), &mut command).ok();
-    let summary = report.lines().last().unwrap();
-    let passed: u32 =
-        summary.split(", ").find_map(|part| part.strip_suffix(" passed")).unwrap().parse().unwrap();
-    assert!(summary.contains(" 0 failed") && passed >= 382, "{summary}");
-    bed.assert_no_alarm();
+fn pjdfstest_finds_nothing_wrong_on_ext4() {
+    assert_conforms("mkfs.ext4", &[]);
+}
+
+#[test]
+fn pjdfstest_finds_nothing_wrong_on_xfs() {
+    assert_conforms("mkfs.xfs", &[]);
+}
+
+#[test]
+fn pjdfstest_finds_nothing_wrong_on_btrfs() {
+    // btrfs gives every directory one link.
+    assert_conforms("mkfs.btrfs", &["rename::updates_link_parent"]);
+}
+
+/// The `quirks` are the cases that the filesystem fails by itself.
+fn assert_conforms(mkfs: &str, quirks: &[&str]) {
+    let mnt = TestMount::on_disk(4096, mkfs, "rw");
+    let assert_fails_only_quirks = || {
+        let mut command = Command::new("pjdfstest");
+        command.args(["-c", &format!("{CONFORMANCE}/pjdfstest.toml"), "-p"]).arg(&mnt.dir);
+        let report = run_within(Duration::from_secs(300), &mut command).stdout;
+        let ending = |word| report.lines().filter_map(move |line| line.strip_suffix(word));
+        assert_eq!(ending(" FAILED").map(str::trim).collect::<Vec<_>>(), quirks, "{report}");
+        assert!(ending(" ok").count() + quirks.len() >= 382, "{report}");
+    };
+    assert_fails_only_quirks();
+    mnt.mount("");
+    assert_fails_only_quirks();
+    mnt.assert_no_alarm();
 }
 
 #[test]
 fn fsx_passes_on_both_data_paths() {
     for arguments in BOTH_DATA_PATHS {
-        let bed = Bed::new();
-        bed.try_mount("", arguments).ok();
-        run_within(Duration::from_secs(500), &mut fsx(&bed, scale(3000, 30_000)))
+        let mnt = TestMount::new();
+        mnt.try_mount("", arguments).ok();
+        run_within(Duration::from_secs(500), &mut fsx(&mnt, scale(3000, 30_000)))
             .exits(0)
             .says("A-OK");
-        let status = bed.status();
+        let status = mnt.status();
         assert_eq!(status["passthrough"], arguments.is_empty());
         assert_eq!(status["requests"]["write"] == 0, arguments.is_empty());
     }
@@ -66,17 +86,17 @@ fn fsx_passes_on_both_data_paths() {
 
 #[test]
 fn a_write_costs_no_request_and_an_fsync_costs_one() {
-    let bed = Bed::guarded("");
-    let mut log = File::create(bed.path("log")).unwrap();
+    let mnt = TestMount::guarded("");
+    let mut log = File::create(mnt.path("log")).unwrap();
     log.write_all(b"the first write asks about file capabilities").unwrap();
-    let mut expected = bed.status()["requests"].clone();
+    let mut expected = mnt.status()["requests"].clone();
     for _ in 0..100 {
         (0..10).for_each(|_| log.write_all(&[7; 8192]).unwrap());
         log.sync_data().unwrap();
     }
     expected["fsync"] = 100.into();
     // A process that another test is starting may close its copy of our descriptor.
-    let mut requests = bed.status()["requests"].clone();
+    let mut requests = mnt.status()["requests"].clone();
     requests["flush"] = expected["flush"].clone();
     assert_eq!(requests, expected);
     assert_eq!(requests["write"], 0);
@@ -92,8 +112,8 @@ fn unwritten_pages(file: &Path) -> u64 {
 #[test]
 fn after_fsync_the_real_file_has_no_dirty_page() {
     for arguments in BOTH_DATA_PATHS {
-        let bed = with_backing(arguments);
-        let (mut log, real) = (File::create(bed.path("log")).unwrap(), bed.base.join("real/log"));
+        let mnt = with_backing(arguments);
+        let (mut log, real) = (File::create(mnt.path("log")).unwrap(), mnt.base.join("real/log"));
         for sync in [File::sync_data, File::sync_all] {
             // Someone else's `sync` may come in between.
             wait_for("dirty pages", || {
@@ -103,37 +123,37 @@ fn after_fsync_the_real_file_has_no_dirty_page() {
             assert_eq!(unwritten_pages(&real), 0);
         }
         for flag in ["dsync", "direct,dsync"] {
-            bed.sh(&format!("dd if=/dev/urandom of=log bs=64k count=4 conv=notrunc oflag={flag}"))
+            mnt.sh(&format!("dd if=/dev/urandom of=log bs=64k count=4 conv=notrunc oflag={flag}"))
                 .ok();
             assert_eq!(unwritten_pages(&real), 0);
         }
-        File::open(&bed.dir).unwrap().sync_all().unwrap();
-        assert_eq!(bed.status()["requests"]["fsyncdir"], 1);
+        File::open(&mnt.dir).unwrap().sync_all().unwrap();
+        assert_eq!(mnt.status()["requests"]["fsyncdir"], 1);
     }
 }
 
 /// A guarded filesystem whose disk is a sparse file on a tmpfs, which [`break_disk`] then fills.
-pub fn on_breakable_disk(arguments: &[&str]) -> Bed {
-    let mut bed = Bed::new();
-    bed.sh("cd $BASE; mkdir under disk; mount -t tmpfs -o size=32M tmpfs under; truncate -s 256M under/img
+pub fn on_breakable_disk(arguments: &[&str]) -> TestMount {
+    let mut mnt = TestMount::new();
+    mnt.sh("cd $BASE; mkdir under disk; mount -t tmpfs -o size=32M tmpfs under; truncate -s 256M under/img
             mkfs.ext4 -q -O ^has_journal under/img; mount -o loop,errors=continue under/img disk; mkdir disk/data")
         .ok();
-    bed.dir = bed.base.join("disk/data");
-    bed.try_mount("", arguments).ok();
-    bed
+    mnt.dir = mnt.base.join("disk/data");
+    mnt.try_mount("", arguments).ok();
+    mnt
 }
 
-pub fn break_disk(bed: &Bed) {
-    bed.sh("sync -f $BASE/disk; cat /dev/zero > $BASE/under/filler || true").ok();
+pub fn break_disk(mnt: &TestMount) {
+    mnt.sh("sync -f $BASE/disk; cat /dev/zero > $BASE/under/filler || true").ok();
 }
 
 #[test]
 fn an_fsync_error_reaches_the_caller() {
     for arguments in BOTH_DATA_PATHS {
-        let bed = on_breakable_disk(arguments);
-        let mut log = File::create(bed.path("log")).unwrap();
+        let mnt = on_breakable_disk(arguments);
+        let mut log = File::create(mnt.path("log")).unwrap();
         log.write_all(b"fine").and_then(|()| log.sync_all()).unwrap();
-        break_disk(&bed);
+        break_disk(&mnt);
         log.write_all(&[7; 4 << 20]).unwrap();
         let errno = log.sync_data().unwrap_err().raw_os_error().unwrap();
         assert!([libc::EIO, libc::ENOSPC].contains(&errno), "errno {errno}");
@@ -142,18 +162,18 @@ fn an_fsync_error_reaches_the_caller() {
 
 #[test]
 fn inode_numbers_are_the_real_ones_and_quarantine_adds_no_link() {
-    let bed = with_backing(&[]);
-    bed.sh("echo x > a; ln a b; mkdir d").ok();
+    let mnt = with_backing(&[]);
+    mnt.sh("echo x > a; ln a b; mkdir d").ok();
     for name in ["", "a", "d"] {
-        let real = fs::metadata(bed.base.join("real").join(name)).unwrap().ino();
-        assert_eq!(bed.sh(&format!("stat --cached=never -c %i ./{name}")).ok(), real.to_string());
+        let real = fs::metadata(mnt.base.join("real").join(name)).unwrap().ino();
+        assert_eq!(mnt.sh(&format!("stat --cached=never -c %i ./{name}")).ok(), real.to_string());
     }
-    let links = |name: &str| bed.sh(&format!("stat -L --cached=never -c %h {name}")).ok();
+    let links = |name: &str| mnt.sh(&format!("stat -L --cached=never -c %h {name}")).ok();
     assert_eq!(links("."), "3");
-    let open = File::open(bed.path("a")).unwrap();
-    bed.sh("rm b").ok();
+    let open = File::open(mnt.path("a")).unwrap();
+    mnt.sh("rm b").ok();
     assert_eq!(links("a"), "1");
-    bed.sh("rm a").ok();
+    mnt.sh("rm a").ok();
     assert_eq!(
         links(&format!(
             "/proc/{}/fd/{}",
@@ -162,7 +182,7 @@ fn inode_numbers_are_the_real_ones_and_quarantine_adds_no_link() {
         )),
         "0"
     );
-    assert_eq!(bed.list().len(), 2);
+    assert_eq!(mnt.list().len(), 2);
 }
 
 #[test]
@@ -179,49 +199,49 @@ fn what_a_caller_makes_is_the_same_as_on_the_bare_directory() {
         echo more >> open/roots
         find . -mindepth 1 | sort | xargs stat --cached=never -c '%n %A %U %G %h'
         find . -mindepth 1 ! -type l | sort | xargs getfattr -d -m -"#;
-    let bare = Bed::new().sh(script).ok();
+    let bare = TestMount::new().sh(script).ok();
     assert!(
         bare.contains("./sgid/d drwxr-s--- nobody mail") && bare.contains("./open/suid -rwxrwxrwx"),
         "{bare}"
     );
     for arguments in BOTH_DATA_PATHS {
-        let bed = Bed::new();
-        bed.try_mount("", arguments).ok();
-        assert_eq!(bed.sh(script).ok(), bare);
+        let mnt = TestMount::new();
+        mnt.try_mount("", arguments).ok();
+        assert_eq!(mnt.sh(script).ok(), bare);
     }
 }
 
 #[test]
 fn holes_locks_unnamed_files_and_rename_flags_work() {
-    let bed = Bed::guarded("");
-    let sparse = File::create(bed.path("sparse")).unwrap();
+    let mnt = TestMount::guarded("");
+    let sparse = File::create(mnt.path("sparse")).unwrap();
     sparse.write_all_at(b"data", 1 << 20).unwrap();
     assert_eq!(rustix::fs::seek(&sparse, SeekFrom::Data(0)), Ok(1 << 20));
     sparse.lock().unwrap();
-    bed.sh("flock -n sparse true").exits(1);
+    mnt.sh("flock -n sparse true").exits(1);
 
     let unnamed =
-        rustix::fs::open(&bed.dir, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RWXU)
+        rustix::fs::open(&mnt.dir, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RWXU)
             .unwrap();
     rustix::io::write(&unnamed, b"named later").unwrap();
     let link = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&unnamed));
-    rustix::fs::linkat(CWD, link, CWD, bed.path("a"), rustix::fs::AtFlags::SYMLINK_FOLLOW).unwrap();
+    rustix::fs::linkat(CWD, link, CWD, mnt.path("a"), rustix::fs::AtFlags::SYMLINK_FOLLOW).unwrap();
 
-    bed.write("d/b", "b");
+    mnt.write("d/b", "b");
     let rename =
-        |from, to, flags| rustix::fs::renameat_with(CWD, bed.path(from), CWD, bed.path(to), flags);
+        |from, to, flags| rustix::fs::renameat_with(CWD, mnt.path(from), CWD, mnt.path(to), flags);
     assert_eq!(rename("a", "d/b", RenameFlags::NOREPLACE), Err(rustix::io::Errno::EXIST));
     rename("a", "d", RenameFlags::EXCHANGE).unwrap();
     rename("d", "e", RenameFlags::WHITEOUT).unwrap();
-    assert_eq!(bed.sh("cat a/b e; stat -c ' %F' d").ok(), "bnamed later character special file");
-    assert_eq!(bed.sh("stat -f -c '%b %S' .").ok(), bed.sh("stat -f -c '%b %S' $BASE").ok());
-    assert!(bed.list().is_empty());
+    assert_eq!(mnt.sh("cat a/b e; stat -c ' %F' d").ok(), "bnamed later character special file");
+    assert_eq!(mnt.sh("stat -f -c '%b %S' .").ok(), mnt.sh("stat -f -c '%b %S' $BASE").ok());
+    assert!(mnt.list().is_empty());
 }
 
 #[test]
 fn an_ordinary_user_can_guard_a_directory_through_fusermount() {
-    let bed = Bed::new();
-    bed.install_binary();
+    let mnt = TestMount::new();
+    mnt.install_binary();
     let session = r#"
         cd /; W=$BASE/walguard; $W mount $DIR --log $BASE/home/log; trap '$W unmount $DIR' EXIT
         mkdir -p $DIR/a/b; exec 3> $DIR/a/b/log; echo before >&3; mv $DIR/a $DIR/c
@@ -229,9 +249,9 @@ fn an_ordinary_user_can_guard_a_directory_through_fusermount() {
         $W check $DIR >&2 && exit 1; $W restore $DIR --all >&2; sync $DIR/c/b/log
         ln $DIR/c/b/log $DIR/other; rm $DIR/other; cat $DIR/c/b/log >&2
         fsx -N 300 -S 1 -P $BASE/home $DIR/exercised >&2; $W status $DIR --json"#;
-    fs::write(bed.base.join("session"), session).unwrap();
+    fs::write(mnt.base.join("session"), session).unwrap();
     // A device node of its own, since not every machine lets users open /dev/fuse.
-    let outcome = bed.sh(r#"cd $BASE; mkdir home dev; cp "$(command -v fsx)" home; chown nobody home data
+    let outcome = mnt.sh(r#"cd $BASE; mkdir home dev; cp "$(command -v fsx)" home; chown nobody home data
         unshare -m bash -ec 'mount -t tmpfs tmpfs dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse
             PATH=$BASE/home:/usr/bin setpriv --reuid nobody --regid nogroup --clear-groups bash -e session'"#);
     outcome.exits(0).says("before\nafter\n").says("A-OK");

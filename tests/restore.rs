@@ -13,8 +13,8 @@ const TREE: &str = r#"
     setfattr -n user.note -v file t/a/one; setfattr -n user.note -v dir t/a/b; setfacl -d -m u:nobody:r t/empty
     find t -depth -exec touch -h -d '2020-02-03 04:05:06.789' {} +"#;
 
-fn snapshot(bed: &Bed) -> String {
-    bed.sh("find t | sort | xargs stat --cached=never -c '%N %i %A %U %G %h %y %t,%T'
+fn snapshot(mnt: &TestMount) -> String {
+    mnt.sh("find t | sort | xargs stat --cached=never -c '%N %i %A %U %G %h %y %t,%T'
             find t | sort | xargs getfattr -h -d -m -; cat t/a/one t/a/b/c/two")
         .ok()
 }
@@ -22,95 +22,95 @@ fn snapshot(bed: &Bed) -> String {
 #[test]
 fn restoring_an_incident_gives_back_the_same_tree_mounted_or_not() {
     for unmount_first in [false, true] {
-        let bed = Bed::guarded("");
-        bed.sh(TREE).ok();
-        let before = snapshot(&bed);
+        let mnt = TestMount::guarded("");
+        mnt.sh(TREE).ok();
+        let before = snapshot(&mnt);
         assert!(before.contains("user.note=\"dir\"") && before.contains("posix_acl_default"));
-        assert_eq!(bed.sh("rm -rf t; ls -A").ok(), "");
-        let entries = bed.list();
+        assert_eq!(mnt.sh("rm -rf t; ls -A").ok(), "");
+        let entries = mnt.list();
         if unmount_first {
-            bed.unmount();
-            assert_eq!(bed.list(), entries);
+            mnt.unmount();
+            assert_eq!(mnt.list(), entries);
         }
         assert_eq!(entries.len(), 13);
-        bed.wg("restore", &["--incident", entries[0]["incident"].as_str().unwrap()]).ok();
-        assert_eq!(snapshot(&bed), before);
-        assert_eq!(bed.sh("find .quarantine/routine -mindepth 1").ok(), "");
+        mnt.wg("restore", &["--incident", entries[0]["incident"].as_str().unwrap()]).ok();
+        assert_eq!(snapshot(&mnt), before);
+        assert_eq!(mnt.sh("find .quarantine/routine -mindepth 1").ok(), "");
     }
 }
 
 #[test]
 fn one_file_comes_back_with_its_parents() {
-    let bed = Bed::guarded("");
-    bed.sh(TREE).ok();
+    let mnt = TestMount::guarded("");
+    mnt.sh(TREE).ok();
     let parents = "stat -c '%n %A %U %G' t t/a t/a/b t/a/b/c; getfattr -d t/a/b";
-    let before = bed.sh(parents).ok();
+    let before = mnt.sh(parents).ok();
     // The directories themselves do not go to quarantine here.
-    bed.sh("rm t/a/b/c/two; mv t elsewhere").ok();
-    bed.wg("restore", &["**/two"]).ok();
-    assert_eq!((bed.sh(parents).ok(), bed.read("t/a/b/c/two")), (before, "two\n".into()));
+    mnt.sh("rm t/a/b/c/two; mv t elsewhere").ok();
+    mnt.wg("restore", &["**/two"]).ok();
+    assert_eq!((mnt.sh(parents).ok(), mnt.read("t/a/b/c/two")), (before, "two\n".into()));
 }
 
 #[test]
 fn a_restore_never_overwrites() {
-    let bed = Bed::guarded("");
-    bed.sh("echo old > f; rm f; echo new > f").ok();
-    bed.wg("restore", &["f"]).exits(1).says("exists already").says("--replace");
-    bed.wg("restore", &["f", "--replace", "--dry-run"]).exits(0).says("would restore f");
-    assert_eq!(bed.read("f"), "new\n");
-    let incident = bed.list()[0]["incident"].clone();
+    let mnt = TestMount::guarded("");
+    mnt.sh("echo old > f; rm f; echo new > f").ok();
+    mnt.wg("restore", &["f"]).exits(1).says("exists already").says("--replace");
+    mnt.wg("restore", &["f", "--replace", "--dry-run"]).exits(0).says("would restore f");
+    assert_eq!(mnt.read("f"), "new\n");
+    let incident = mnt.list()[0]["incident"].clone();
 
-    bed.wg("restore", &["f", "--replace"]).ok();
-    let [displaced] = &bed.list()[..] else { panic!("one entry should be left") };
-    assert_eq!((bed.read("f"), bed.stored(displaced)), ("old\n".into(), b"new\n".into()));
+    mnt.wg("restore", &["f", "--replace"]).ok();
+    let [displaced] = &mnt.list()[..] else { panic!("one entry should be left") };
+    assert_eq!((mnt.read("f"), mnt.stored(displaced)), ("old\n".into(), b"new\n".into()));
     assert_eq!((&displaced["verdict"], &displaced["incident"]), (&"routine".into(), &incident));
-    bed.wg("restore", &[]).exits(2).says("say what to restore");
-    bed.wg("restore", &["nothing*"]).exits(1).says("nothing to restore");
+    mnt.wg("restore", &[]).exits(2).says("say what to restore");
+    mnt.wg("restore", &["nothing*"]).exits(1).says("nothing to restore");
 }
 
 #[test]
 fn a_path_deleted_many_times_keeps_every_version() {
-    let bed = Bed::guarded("");
+    let mnt = TestMount::guarded("");
     for version in ["1", "2", "3"] {
-        bed.write("x", version);
-        fs::remove_file(bed.path("x")).unwrap();
+        mnt.write("x", version);
+        fs::remove_file(mnt.path("x")).unwrap();
     }
-    bed.write("x/y", "below");
-    fs::remove_dir_all(bed.path("x")).unwrap();
-    let entries = bed.list();
-    let contents: Vec<_> = entries[..4].iter().map(|entry| bed.stored(entry)).collect();
+    mnt.write("x/y", "below");
+    fs::remove_dir_all(mnt.path("x")).unwrap();
+    let entries = mnt.list();
+    let contents: Vec<_> = entries[..4].iter().map(|entry| mnt.stored(entry)).collect();
     assert_eq!(contents, [&b"1"[..], b"2", b"3", b"below"]);
-    bed.wg("restore", &["--id", entries[1]["id"].as_str().unwrap()]).ok();
-    assert_eq!(bed.read("x"), "2");
+    mnt.wg("restore", &["--id", entries[1]["id"].as_str().unwrap()]).ok();
+    assert_eq!(mnt.read("x"), "2");
 }
 
 #[test]
 fn restoring_elsewhere_copies_and_leaves_the_entry() {
-    let bed = Bed::guarded("");
-    bed.sh(TREE).ok();
+    let mnt = TestMount::guarded("");
+    mnt.sh(TREE).ok();
     let describe = "find t | sort | xargs stat -c '%N %A %U %G %y'; cat t/a/one";
-    let before = bed.sh(describe).ok();
-    bed.sh("rm -rf t; walguard restore $DIR --all --to $BASE/out").ok();
-    assert_eq!(bed.sh(&format!("cd $BASE/out; {describe}")).ok(), before);
-    assert_eq!(bed.list().len(), 13);
-    bed.sh("walguard restore $DIR t/hard --to $BASE/out").exits(1).says("exists already");
+    let before = mnt.sh(describe).ok();
+    mnt.sh("rm -rf t; walguard restore $DIR --all --to $BASE/out").ok();
+    assert_eq!(mnt.sh(&format!("cd $BASE/out; {describe}")).ok(), before);
+    assert_eq!(mnt.list().len(), 13);
+    mnt.sh("walguard restore $DIR t/hard --to $BASE/out").exits(1).says("exists already");
 }
 
 #[test]
 fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
-    let bed = Bed::guarded("");
-    bed.sh("mkdir -m 700 private; mkdir public; echo s > private/f; echo s > secret; chmod 600 secret; echo p > public/f").ok();
-    bed.write("public/later", "s");
+    let mnt = TestMount::guarded("");
+    mnt.sh("mkdir -m 700 private; mkdir public; echo s > private/f; echo s > secret; chmod 600 secret; echo p > public/f").ok();
+    mnt.write("public/later", "s");
     // One incident, during which a directory is closed to others.
     ["private/f", "secret", "public/f"]
         .iter()
-        .for_each(|name| fs::remove_file(bed.path(name)).unwrap());
-    bed.sh("chmod 700 public").ok();
-    fs::remove_file(bed.path("public/later")).unwrap();
-    assert_eq!(bed.sh("ls -A").ok(), "private\npublic");
-    for entry in bed.list() {
+        .for_each(|name| fs::remove_file(mnt.path(name)).unwrap());
+    mnt.sh("chmod 700 public").ok();
+    fs::remove_file(mnt.path("public/later")).unwrap();
+    assert_eq!(mnt.sh("ls -A").ok(), "private\npublic");
+    for entry in mnt.list() {
         let stored = entry["stored"].as_str().unwrap();
-        let read = run(as_user("nobody", "cat").arg(bed.path(stored)));
+        let read = run(as_user("nobody", "cat").arg(mnt.path(stored)));
         assert_eq!(read.code == 0, entry["path"] == "public/f", "{read:?}");
         for change in [
             "rm $F",
@@ -121,22 +121,22 @@ fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
             "touch $F.new",
             "rmdir .quarantine",
         ] {
-            bed.sh(&format!("F={stored}; {change}")).exits(1).says("Read-only file system");
+            mnt.sh(&format!("F={stored}; {change}")).exits(1).says("Read-only file system");
         }
     }
-    run(as_user("nobody", "ls").arg(bed.path(".quarantine/journal"))).exits(2);
+    run(as_user("nobody", "ls").arg(mnt.path(".quarantine/journal"))).exits(2);
 }
 
 #[test]
 fn root_follows_no_symlink_that_a_user_planted() {
-    let bed = Bed::guarded("");
-    bed.sh("mkdir $BASE/victim d; echo precious > $BASE/victim/g; echo mine | tee d/f > d/g; rm -r d; ln -s $BASE/victim d").ok();
-    bed.wg("restore", &["d/*", "--replace"]).exits(1).says("symlink is never followed");
-    bed.sh("rm d; ln -s $BASE/victim/g link; rm link; walguard purge $DIR --all").ok();
-    bed.unmount();
-    bed.sh("rm -r .quarantine; ln -s $BASE/victim .quarantine").ok();
-    bed.try_mount("", &[]).exits(1).says("move what has it away");
-    assert_eq!(bed.sh("cd $BASE/victim; ls -A; cat g").ok(), "g\nprecious");
+    let mnt = TestMount::guarded("");
+    mnt.sh("mkdir $BASE/victim d; echo precious > $BASE/victim/g; echo mine | tee d/f > d/g; rm -r d; ln -s $BASE/victim d").ok();
+    mnt.wg("restore", &["d/*", "--replace"]).exits(1).says("symlink is never followed");
+    mnt.sh("rm d; ln -s $BASE/victim/g link; rm link; walguard purge $DIR --all").ok();
+    mnt.unmount();
+    mnt.sh("rm -r .quarantine; ln -s $BASE/victim .quarantine").ok();
+    mnt.try_mount("", &[]).exits(1).says("move what has it away");
+    assert_eq!(mnt.sh("cd $BASE/victim; ls -A; cat g").ok(), "g\nprecious");
 }
 
 #[test]
@@ -152,75 +152,75 @@ fn any_name_goes_through_and_stays_inert_text() {
         b"-rf [*",
         "\u{9b}\u{202e}".as_bytes(),
     ];
-    let mut bed = Bed::new();
-    bed.dir = bed.base.join("it's $(a) dir");
-    fs::create_dir(&bed.dir).unwrap();
-    bed.mount("");
-    bed.lease("**");
+    let mut mnt = TestMount::new();
+    mnt.dir = mnt.base.join("it's $(a) dir");
+    fs::create_dir(&mnt.dir).unwrap();
+    mnt.mount("");
+    mnt.lease("**");
     for name in names.map(OsStr::from_bytes) {
-        bed.write(std::path::Path::new(name).join(name), name.as_bytes());
-        run(std::process::Command::new("rm").arg("-r").arg(bed.path(name))).ok();
+        mnt.write(std::path::Path::new(name).join(name), name.as_bytes());
+        run(std::process::Command::new("rm").arg("-r").arg(mnt.path(name))).ok();
     }
     let outputs =
         [("list", None), ("list", Some("--json")), ("check", None), ("check", Some("--json"))];
     let mut texts: Vec<String> =
-        outputs.iter().map(|(command, flag)| bed.wg(command, flag.as_slice()).stdout).collect();
+        outputs.iter().map(|(command, flag)| mnt.wg(command, flag.as_slice()).stdout).collect();
     texts.extend([
-        bed.wg("restore", &["--all", "--dry-run"]).ok(),
-        bed.log(),
-        bed.read(".quarantine/journal/alarms.jsonl"),
+        mnt.wg("restore", &["--all", "--dry-run"]).ok(),
+        mnt.log(),
+        mnt.read(".quarantine/journal/alarms.jsonl"),
     ]);
     for text in texts {
         assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || "\u{202e}\u{fffd}".contains(c)), "{text:?}");
         assert!(!text.lines().any(|line| line.starts_with("break")), "{text}");
     }
-    assert!(bed.paths("unsafe").contains(&"line\nbreak/line\nbreak".to_owned()));
+    assert!(mnt.paths("unsafe").contains(&"line\nbreak/line\nbreak".to_owned()));
 
-    let log = bed.log();
+    let log = mnt.log();
     let commands: Vec<&str> =
         log.lines().filter_map(|line| line.split("to put it back: ").nth(1)).collect();
     assert_eq!(commands.len(), names.len());
-    bed.sh(&commands.join("\n")).ok();
+    mnt.sh(&commands.join("\n")).ok();
     for name in names.map(OsStr::from_bytes) {
-        assert_eq!(fs::read(bed.path(name).join(name)).unwrap(), name.as_bytes());
+        assert_eq!(fs::read(mnt.path(name).join(name)).unwrap(), name.as_bytes());
     }
-    assert_eq!(fs::read_dir(&bed.dir).unwrap().count(), names.len());
+    assert_eq!(fs::read_dir(&mnt.dir).unwrap().count(), names.len());
 }
 
 #[test]
 fn a_quarantine_elsewhere_leaves_no_stranger_in_the_directory() {
-    let bed = Bed::new();
-    let policy = format!("[quarantine]\ndir = '{}/bin'", bed.base.display());
-    bed.mount(&policy);
-    bed.sh("echo x > f; rm f").ok();
-    assert_eq!(bed.stored(&bed.list()[0]), b"x\n");
-    bed.unmount();
-    assert_eq!((bed.sh("ls -A").ok(), bed.stored(&bed.list()[0])), (String::new(), b"x\n".into()));
-    bed.try_mount("", &[]).exits(1).says("move it first");
-    bed.sh("mv -T $BASE/bin .quarantine").ok();
-    bed.mount("");
-    bed.wg("restore", &["--all"]).ok();
-    assert_eq!(bed.read("f"), "x\n");
+    let mnt = TestMount::new();
+    let policy = format!("[quarantine]\ndir = '{}/bin'", mnt.base.display());
+    mnt.mount(&policy);
+    mnt.sh("echo x > f; rm f").ok();
+    assert_eq!(mnt.stored(&mnt.list()[0]), b"x\n");
+    mnt.unmount();
+    assert_eq!((mnt.sh("ls -A").ok(), mnt.stored(&mnt.list()[0])), (String::new(), b"x\n".into()));
+    mnt.try_mount("", &[]).exits(1).says("move it first");
+    mnt.sh("mv -T $BASE/bin .quarantine").ok();
+    mnt.mount("");
+    mnt.wg("restore", &["--all"]).ok();
+    assert_eq!(mnt.read("f"), "x\n");
 }
 
 #[test]
 fn the_directorys_owner_gains_nothing_of_roots() {
-    let bed = Bed::guarded("");
-    let binary = bed.install_binary();
+    let mnt = TestMount::guarded("");
+    let binary = mnt.install_binary();
     let as_owner = |script: &str| {
-        run(as_user("nobody", "bash").args(["-ec", script]).env("W", &binary).current_dir(&bed.dir))
+        run(as_user("nobody", "bash").args(["-ec", script]).env("W", &binary).current_dir(&mnt.dir))
     };
-    bed.sh("chown nobody .; mkdir -m 700 s t; echo secret | tee s/f > t/g; rm t/g").ok();
+    mnt.sh("chown nobody .; mkdir -m 700 s t; echo secret | tee s/f > t/g; rm t/g").ok();
     as_owner("mkdir x; rmdir x; mv s x; $W restore . x --replace").exits(1).says("only root");
     as_owner("mv t u; mkdir t; $W restore . t/g").exits(1).says("only root");
     as_owner("cat x/f || cat t/g").exits(1);
 
     // A pointer to someone else's quarantine, and a second name for the saved policy.
-    bed.unmount();
-    let other = Bed::new();
+    mnt.unmount();
+    let other = TestMount::new();
     other.sh("chown nobody .").ok();
     let plant =
-        format!("setfattr -n user.walguard.quarantine -v {}/.quarantine .", bed.dir.display());
+        format!("setfattr -n user.walguard.quarantine -v {}/.quarantine .", mnt.dir.display());
     other.sh(&plant).ok();
     assert!(other.list().is_empty());
     other.sh("mkdir -p .quarantine/{unsafe,routine}; install -m 600 -o nobody /dev/null mine; ln mine .quarantine/policy.toml").ok();

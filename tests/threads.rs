@@ -1,30 +1,33 @@
 //! How the worker's threads hand requests to each other. Each case follows a burst of requests,
-//! which leaves one thread polling and the others deaf.
+//! which leaves one thread on the caller's core and the others deaf.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
+use std::io;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags, open, statfs};
+use rustix::fs::statfs;
 use rustix::mount::{UnmountFlags, unmount};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::support::*;
 
-fn with_and_without_spinning() -> impl Iterator<Item = Bed> {
+fn with_and_without_affinity() -> impl Iterator<Item = TestMount> {
     [&[][..], &["--no-spin"]].into_iter().map(|arguments| {
-        let bed = Bed::new();
-        bed.try_mount("", arguments).ok();
-        bed.arm("turns.census", "EIO always");
-        bed
+        let mnt = TestMount::new();
+        mnt.try_mount("", arguments).ok();
+        mnt
     })
 }
 
 /// The kernel caches no `statfs`, so each is a request.
-fn burst(bed: &Bed) {
+fn burst(mnt: &TestMount) {
     for _ in 0..500 {
-        statfs(&bed.dir).unwrap();
+        statfs(&mnt.dir).unwrap();
     }
 }
 
@@ -39,32 +42,20 @@ fn scheduling(worker: u32) -> Vec<String> {
 
 #[test]
 fn a_stalled_request_holds_up_no_commit() {
-    for bed in with_and_without_spinning() {
-        let log = File::create(bed.path("log")).unwrap();
-        let stall = bed.base.join("faults/create.reply");
+    for mnt in with_and_without_affinity() {
+        let log = File::create(mnt.path("log")).unwrap();
         for round in 0..10 {
-            // The step reads its order from this pipe, and so waits until the pipe is closed.
-            bed.sh("mkfifo $BASE/faults/create.reply").ok();
             thread::scope(|scope| {
-                let stalled = scope.spawn(|| {
-                    burst(&bed);
-                    fs::create_dir(bed.path(format!("stalled-{round}")))
-                });
-                let mut pipe = None;
-                wait_for("the request to stall", || {
-                    pipe = open(
-                        &stall,
-                        OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-                        Mode::empty(),
-                    )
-                    .ok();
-                    pipe.is_some()
+                let (stalled, pipe) = mnt.stall("create.reply", || {
+                    scope.spawn(|| {
+                        burst(&mnt);
+                        fs::create_dir(mnt.path(format!("stalled-{round}")))
+                    })
                 });
                 let ((done, commit), log) = (mpsc::channel(), &log);
                 scope.spawn(move || done.send(log.sync_data()));
                 commit.recv_timeout(PATIENCE).unwrap().unwrap();
                 assert!(!stalled.is_finished());
-                assert!(bed.disarm("create.reply"));
                 drop(pipe);
                 stalled.join().unwrap().unwrap();
             });
@@ -74,9 +65,9 @@ fn a_stalled_request_holds_up_no_commit() {
 
 #[test]
 fn no_request_thread_runs_once_the_callers_are_idle() {
-    for bed in with_and_without_spinning() {
-        let worker = bed.worker_pid();
-        burst(&bed);
+    for mnt in with_and_without_affinity() {
+        let worker = mnt.worker_pid();
+        burst(&mnt);
         wait_for("every thread to sleep", || {
             let before = scheduling(worker);
             assert!(before.len() > 1);
@@ -89,24 +80,79 @@ fn no_request_thread_runs_once_the_callers_are_idle() {
 #[test]
 fn an_unmount_ends_every_thread() {
     for _ in 0..5 {
-        for bed in with_and_without_spinning() {
-            let worker = format!("/proc/{}", bed.worker_pid());
-            burst(&bed);
+        for mnt in with_and_without_affinity() {
+            let worker = format!("/proc/{}", mnt.worker_pid());
+            burst(&mnt);
             // By force, since another test's mount namespace may have a copy.
-            unmount(&bed.dir, UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
+            unmount(&mnt.dir, UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
             wait_for("the worker to end", || !Path::new(&worker).exists());
         }
     }
 }
 
+/// The threads that are in another class than this process, or have other cores.
+fn moved_threads(worker: u32) -> usize {
+    let settings = |task: &Path| {
+        let read = |file| fs::read_to_string(task.join(file)).ok();
+        let cores = read("status")?.lines().find(|it| it.starts_with("Cpus_allowed:"))?.to_owned();
+        Some((cores, read("stat")?.rsplit(") ").next()?.split(' ').nth(38)?.to_owned()))
+    };
+    let own = settings(Path::new("/proc/self")).unwrap();
+    let tasks = fs::read_dir(format!("/proc/{worker}/task")).unwrap();
+    tasks.filter_map(|task| settings(&task.ok()?.path())).filter(|it| *it != own).count()
+}
+
+#[test]
+fn a_busy_caller_is_served_on_its_core_and_then_every_thread_is_let_go() {
+    assert!(thread::available_parallelism().unwrap().get() > 1, "this needs two cores");
+    let mnt = TestMount::guarded("");
+    let (worker, is_over) = (mnt.worker_pid(), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                burst(&mnt)
+            }
+        });
+        let seen = scope.spawn(|| wait_for("a pinned thread", || moved_threads(worker) > 0)).join();
+        is_over.store(true, Relaxed);
+        seen.unwrap();
+    });
+    wait_for("them to be let go", || moved_threads(worker) == 0);
+}
+
+/// In the idle class, each request would wait for a good part of a second.
+#[test]
+fn no_request_starves_on_a_core_that_another_task_keeps_busy() {
+    let (mnt, is_over) = (TestMount::guarded(""), AtomicBool::new(false));
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu());
+    let stay = || sched_setaffinity(None, &core).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            stay();
+            while !is_over.load(Relaxed) {
+                std::hint::spin_loop();
+            }
+        });
+        let caller = scope.spawn(|| {
+            stay();
+            (0..4).for_each(|_| burst(&mnt));
+        });
+        let served = scope.spawn(move || wait_for("the requests", || caller.is_finished())).join();
+        is_over.store(true, Relaxed);
+        served.unwrap();
+    });
+}
+
 #[test]
 fn no_spin_holds_for_the_next_worker_too() {
-    // Only a worker that may spin has reason to count the machine's tasks.
-    let counts_tasks = |bed: Bed| {
-        bed.kill_worker();
-        bed.arm("turns.census", "EIO");
-        (0..10).for_each(|_| burst(&bed));
-        !bed.disarm("turns.census")
+    let is_watcher = |task: io::Result<DirEntry>| {
+        fs::read_to_string(task.unwrap().path().join("comm")).is_ok_and(|it| it == "affinity\n")
     };
-    assert_eq!(with_and_without_spinning().map(counts_tasks).collect::<Vec<_>>(), [true, false]);
+    for (mnt, follows) in with_and_without_affinity().zip([true, false]) {
+        mnt.kill_worker();
+        burst(&mnt);
+        let tasks = || fs::read_dir(format!("/proc/{}/task", mnt.worker_pid())).unwrap();
+        wait_for("the watcher to start or end", || tasks().any(is_watcher) == follows);
+    }
 }

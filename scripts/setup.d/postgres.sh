@@ -1,12 +1,9 @@
 # shellcheck shell=bash
-need_packages postgresql
+need_packages postgresql pgbackrest barman patroni python3-etcd
 
-# A second, newer PostgreSQL, in a place that the user postgres can read.
-newest_postgres=/opt/walguard-tests/postgres
-if [ ! -x $newest_postgres/bin/postgres ] && command -v micromamba >/dev/null; then
-    echo "installing conda-forge's PostgreSQL in $newest_postgres" >&2
-    (umask 022 && micromamba create --quiet --yes --prefix $newest_postgres \
-        --override-channels --channel conda-forge 'postgresql<19' >/dev/null)
-fi
-[ -x $newest_postgres/bin/postgres ] ||
-    echo "WARNING: without micromamba, the tests of conda-forge's PostgreSQL CANNOT RUN" >&2
+need_conda postgres 'postgresql<19'
+# The last of 15 that recycles a segment by link and unlink.
+need_conda postgres-15.10 'postgresql=15.10'
+# The first version that is read, and the one before it.
+need_conda postgres-12.3 'postgresql=12.3'
+need_conda postgres-11 'postgresql=11'

@@ -50,18 +50,18 @@ fn ingest_recovery_and_collection_raise_no_alarm() {
     assert_eq!(cluster.rows("t"), 31_000);
     await_collection(&mut cluster, &last_logs);
 
-    let routine = cluster.bed.paths("routine");
+    let routine = cluster.mnt.paths("routine");
     for path in [first_logs, flushed_files, last_logs].concat() {
         assert!(routine.contains(&path), "{path} is not in {routine:#?}");
     }
-    cluster.bed.assert_no_alarm();
+    cluster.mnt.assert_no_alarm();
 }
 
 /// Returns the logs and the next tablet server.
 fn crash_and_delete_the_logs(cluster: &mut Cluster, server: Server) -> (Vec<String>, Server) {
     cluster.kill(server);
     let logs = cluster.matching("wal/*/*");
-    cluster.bed.sh("rm -r wal/*").ok();
+    cluster.mnt.sh("rm -r wal/*").ok();
     (logs, cluster.start(TABLET_SERVER))
 }
 
@@ -71,15 +71,27 @@ fn a_dead_servers_deleted_log_comes_back_with_every_row_and_no_operator() {
     let (logs, _) = crash_and_delete_the_logs(&mut cluster, server);
     assert_eq!(cluster.rows("t"), 1000);
     await_collection(&mut cluster, &logs);
-    cluster.bed.wg("check", &[]).ok();
+    cluster.mnt.wg("check", &[]).ok();
+}
+
+#[test]
+fn table_files_and_logs_that_are_deleted_while_all_is_down_come_back_at_the_next_start() {
+    let (mut cluster, _) = start(PROFILE);
+    cluster.ask_all(&["flush t", "put t 1000 2000"]);
+    cluster.kill_all();
+    cluster.mnt.sh("rm -r wal/* tables/1").ok();
+    cluster.start(&["org.apache.accumulo.manager.Manager"]);
+    cluster.start(TABLET_SERVER);
+    assert_eq!(cluster.rows("t"), 2000);
+    cluster.mnt.wg("check", &[]).ok();
 }
 
 #[test]
 fn a_live_servers_deleted_log_comes_back_with_the_rows_written_since() {
     let (mut cluster, server) = start(PROFILE);
-    cluster.bed.sh("rm wal/*/*").ok();
+    cluster.mnt.sh("rm wal/*/*").ok();
     cluster.ask("put t 1000 2000");
-    cluster.bed.wg("check", &[]).exits(1);
+    cluster.mnt.wg("check", &[]).exits(1);
     cluster.kill(server);
     cluster.start(TABLET_SERVER);
     assert_eq!(cluster.rows("t"), 2000);

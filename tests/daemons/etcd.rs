@@ -1,6 +1,7 @@
 //! etcd under the `etcd` profile.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -10,50 +11,68 @@ use crate::support::*;
 const POLICY: &str = r#"profile = "etcd""#;
 const FIRST_LOG: &str = "member/wal/0000000000000000-0000000000000000.wal";
 
-/// etcd wants a port even in the name of a socket. These are in the bed's base.
+/// etcd wants a port even in the name of a socket. These are in the member's home.
 const CLIENT: &str = "unix://client:0";
 const PEER: &str = "unix://peer:0";
 
 struct Etcd<'a> {
-    bed: &'a Bed,
+    mnt: &'a TestMount,
+    /// Where it runs, and has its sockets and its log.
+    home: PathBuf,
     server: Background,
 }
 
 impl<'a> Etcd<'a> {
-    fn start(bed: &'a Bed) -> Self {
-        Self::start_with(bed, "")
+    fn start(mnt: &'a TestMount) -> Self {
+        Self::start_with(mnt, "")
     }
 
     /// It takes a snapshot every ten entries, and keeps as few files as it can. Between snapshots
     /// it leaves the database alone, so that the latest keys are only in the log.
-    fn start_with(bed: &'a Bed, options: &str) -> Self {
+    fn start_with(mnt: &'a TestMount, options: &str) -> Self {
+        let mut etcd = Self::try_start(mnt, options);
+        assert!(etcd.server.is_running(), "{}", etcd.log());
+        etcd
+    }
+
+    fn try_start(mnt: &'a TestMount, options: &str) -> Self {
+        let mut etcd = Self::spawn(mnt, mnt.base.clone(), options);
+        etcd.await_start();
+        etcd
+    }
+
+    /// A program named `etcd` in the test mount's base comes before the installed one.
+    fn spawn(mnt: &'a TestMount, home: PathBuf, options: &str) -> Self {
         let script = format!(
-            "cd $BASE; rm -f client:0 peer:0
+            "mkdir -p {home}; cd {home}; rm -f client:0 peer:0; PATH=$BASE:$PATH
              exec etcd --data-dir $DIR --snapshot-count 10 --max-snapshots 2 --max-wals 1 \
                  --listen-client-urls {CLIENT} --advertise-client-urls {CLIENT} \
                  --listen-peer-urls {PEER} --initial-advertise-peer-urls {PEER} \
                  --initial-cluster default={PEER} --enable-grpc-gateway=false \
                  --heartbeat-interval 20 --election-timeout 200 --max-request-bytes 4000000 \
-                 --backend-batch-interval 1h --logger zap {options} 2>etcd.log"
+                 --backend-batch-interval 1h --logger zap {options} 2>etcd.log",
+            home = home.display()
         );
-        let mut etcd = Self { bed, server: Background::start(&mut bed.shell(&script)) };
+        Self { mnt, home, server: Background::start(&mut mnt.shell(&script)) }
+    }
+
+    fn await_start(&mut self) {
         wait_for("etcd", || {
-            !etcd.server.is_running()
-                || etcd.try_ask("get x --dial-timeout 200ms --command-timeout 1s").code == 0
+            !self.server.is_running()
+                || (self.home.exists()
+                    && self.try_ask("get x --dial-timeout 200ms --command-timeout 1s").code == 0)
         });
-        assert!(etcd.server.is_running(), "{}", etcd.log());
-        etcd
     }
 
     fn log(&self) -> String {
-        fs::read_to_string(self.bed.base.join("etcd.log")).unwrap()
+        fs::read_to_string(self.home.join("etcd.log")).unwrap()
     }
 
     fn try_ask(&self, command: &str) -> Run {
         let script = format!("exec etcdctl --endpoints {CLIENT} --command-timeout 50s {command}");
         run(Command::new("sh")
             .args(["-c", &script])
-            .current_dir(&self.bed.base)
+            .current_dir(&self.home)
             .env("ETCDCTL_API", "3"))
     }
 
@@ -76,8 +95,8 @@ impl<'a> Etcd<'a> {
     fn rotate(&self) {
         let filler =
             format!("value(\"absent\") = \"x\"\n\nput filler {}\n\n\n", "x".repeat(2_000_000));
-        fs::write(self.bed.base.join("filler"), filler).unwrap();
-        let newest = || files(self.bed, "*.wal").pop();
+        fs::write(self.home.join("filler"), filler).unwrap();
+        let newest = || files(self.mnt, "*.wal").pop();
         let before = newest();
         while newest() == before {
             self.ask("txn <filler");
@@ -103,46 +122,72 @@ impl<'a> Etcd<'a> {
 }
 
 /// The matching files in DIR, in order.
-fn files(bed: &Bed, glob: &str) -> Vec<String> {
+fn files(mnt: &TestMount, glob: &str) -> Vec<String> {
     let found =
-        bed.sh(&format!("find . -ignore_readdir_race -name '{glob}' -printf '%P\\n' | sort")).ok();
+        mnt.sh(&format!("find . -ignore_readdir_race -name '{glob}' -printf '%P\\n' | sort")).ok();
     found.lines().map(str::to_owned).collect()
 }
 
 #[test]
 fn unguarded_it_loses_the_latest_keys_and_takes_no_more_when_the_logs_are_deleted() {
-    let bed = Bed::new();
-    let etcd = Etcd::start(&bed);
+    let mnt = TestMount::new();
+    let etcd = Etcd::start(&mnt);
     etcd.add("early", 25);
     etcd.server.stop(Signal::TERM);
-    let etcd = Etcd::start_with(&bed, "--snapshot-count 1000");
+    let etcd = Etcd::start_with(&mnt, "--snapshot-count 1000");
     etcd.add("late", 5);
     etcd.crash();
-    bed.sh("rm member/wal/*.wal").ok();
-    let etcd = Etcd::start(&bed);
+    mnt.sh("rm member/wal/*.wal").ok();
+    let etcd = Etcd::start(&mnt);
     assert_eq!(etcd.keys(), 25);
     etcd.try_ask("put key-more value --command-timeout 2s").exits(1);
 }
 
 #[test]
 fn every_key_comes_back_after_the_logs_the_database_or_everything_is_deleted() {
-    let bed = Bed::guarded(POLICY);
+    let mnt = TestMount::guarded(POLICY);
     let accidents = ["rm member/wal/*.wal", "rm member/snap/db", "rm -r member"];
-    let mut etcd = Etcd::start(&bed);
+    let mut etcd = Etcd::start(&mnt);
     for (round, accident) in accidents.into_iter().enumerate() {
         etcd.add(&format!("{round}-"), 8);
         etcd.crash();
-        bed.sh(accident).ok();
-        bed.restore_as_check_says();
-        etcd = Etcd::start(&bed);
+        mnt.sh(accident).ok();
+        mnt.restore_as_check_says();
+        etcd = Etcd::start(&mnt);
         assert_eq!(etcd.keys(), 8 * (round + 1), "after {accident}");
     }
 }
 
 #[test]
+fn a_plain_start_heals_each_accident_once_and_no_wipe() {
+    let mnt = TestMount::guarded(POLICY);
+    let mut etcd = Etcd::start(&mnt);
+    for (round, accident) in ["rm -r member/wal", "rm member/snap/*"].into_iter().enumerate() {
+        etcd.add(&format!("{round}-"), 14);
+        etcd.crash();
+        mnt.sh(&format!("{accident}; ls -R; not walguard check .")).ok();
+        etcd = Etcd::start(&mnt);
+        assert_eq!(etcd.keys(), 14 * (round + 1), "after {accident}");
+        mnt.wg("check", &[]).ok();
+    }
+    etcd.crash();
+    mnt.sh("rm member/wal/*.wal").ok();
+    Etcd::start(&mnt).crash();
+    assert!(mnt.log().contains("it was deleted again"));
+    mnt.set_policy(&format!("{POLICY}\n{REFUSE}"));
+    mnt.wg("reload", &[]).ok();
+    mnt.assert_refused(|| Etcd::try_start(&mnt, "").server.is_running());
+
+    let mnt = TestMount::guarded(POLICY);
+    Etcd::start(&mnt).add("old", 3);
+    mnt.sh("touch notes; rm -r member").ok();
+    assert_eq!(Etcd::start(&mnt).keys(), 0);
+}
+
+#[test]
 fn every_key_comes_back_though_etcd_has_since_begun_a_new_log() {
-    let bed = Bed::guarded(POLICY);
-    let mut etcd = Etcd::start(&bed);
+    let mnt = TestMount::guarded(&format!("{POLICY}\nstart.heal = false"));
+    let mut etcd = Etcd::start(&mnt);
     etcd.add_past_a_snapshot("a");
     // The new log takes the name of the old one, or, once that has been purged, stands beside it.
     for purged in [false, true] {
@@ -153,14 +198,15 @@ fn every_key_comes_back_though_etcd_has_since_begun_a_new_log() {
         let keys = etcd.keys();
         etcd.crash();
         if purged {
-            bed.sh(&format!("rm -f {FIRST_LOG}; walguard check $DIR")).ok();
+            mnt.sh(&format!("rm -f {FIRST_LOG}; walguard check $DIR")).ok();
         }
-        bed.sh("rm member/wal/*.wal").ok();
-        Etcd::start(&bed).crash();
-        assert_eq!(files(&bed, "*.wal"), [FIRST_LOG]);
+        mnt.sh("rm member/wal/*.wal").ok();
+        Etcd::start(&mnt).crash();
+        assert_eq!(files(&mnt, "*.wal"), [FIRST_LOG]);
+        mnt.wg("restore", &["--unsafe"]).exits(1).says("--replace");
 
-        bed.restore_as_check_says();
-        etcd = Etcd::start(&bed);
+        mnt.restore_as_check_says();
+        etcd = Etcd::start(&mnt);
         etcd.add(&format!("{purged}"), 1);
         assert_eq!(etcd.keys(), keys + 1);
     }
@@ -168,43 +214,43 @@ fn every_key_comes_back_though_etcd_has_since_begun_a_new_log() {
 
 #[test]
 fn logs_kept_apart_are_judged_by_the_snapshots_and_deleting_those_first_frees_none() {
-    let bed = Bed::new();
+    let mnt = TestMount::new();
     let options = "--data-dir $BASE/elsewhere --wal-dir $DIR/wal --max-wals 0";
-    let etcd = Etcd::start_with(&bed, options);
+    let etcd = Etcd::start_with(&mnt, options);
     etcd.rotate();
     etcd.add_past_a_snapshot("a");
     etcd.crash();
 
-    bed.try_mount(POLICY, &[]).exits(1).says("[reader.etcd]");
-    bed.mount(&format!("{POLICY}\nreader.etcd.data_dir = {:?}", bed.base.join("elsewhere")));
-    let logs = files(&bed, "*.wal");
-    bed.sh("rm wal/*.wal").ok();
-    assert_eq!(bed.paths("unsafe"), logs[1..]);
-    bed.restore_as_check_says();
+    mnt.try_mount(POLICY, &[]).exits(1).says("[reader.etcd]");
+    mnt.mount(&format!("{POLICY}\nreader.etcd.data_dir = {:?}", mnt.base.join("elsewhere")));
+    let logs = files(&mnt, "*.wal");
+    mnt.sh("rm wal/*.wal").ok();
+    assert_eq!(mnt.paths("unsafe"), logs[1..]);
+    mnt.restore_as_check_says();
 
-    bed.sh("mkdir $BASE/taken; mv $BASE/elsewhere/member/snap/*.snap $BASE/taken; rm wal/*.wal")
+    mnt.sh("mkdir $BASE/taken; mv $BASE/elsewhere/member/snap/*.snap $BASE/taken; rm wal/*.wal")
         .ok();
-    assert_eq!(bed.paths("unsafe"), logs);
-    bed.restore_as_check_says();
-    bed.sh("mv $BASE/taken/* $BASE/elsewhere/member/snap").ok();
-    assert_eq!(Etcd::start_with(&bed, options).keys(), 12);
+    assert_eq!(mnt.paths("unsafe"), logs);
+    mnt.restore_as_check_says();
+    mnt.sh("mv $BASE/taken/* $BASE/elsewhere/member/snap").ok();
+    assert_eq!(Etcd::start_with(&mnt, options).keys(), 12);
 }
 
 #[test]
 fn snapshots_are_never_read_through_the_guards_own_mount() {
-    let bed = Bed::new();
-    bed.mount(&format!("{POLICY}\nreader.etcd.data_dir = {:?}", bed.base.join("bound")));
-    bed.write(FIRST_LOG, "entries");
-    bed.sh("mkdir member/snap $BASE/bound; mount --bind $DIR $BASE/bound").ok();
-    bed.sh(&format!("walguard why $DIR/{FIRST_LOG}")).says("a bind mount of the guarded directory");
-    bed.sh("rm member/wal/*.wal").ok();
-    assert_eq!(bed.paths("unsafe"), [FIRST_LOG]);
+    let mnt = TestMount::new();
+    mnt.mount(&format!("{POLICY}\nreader.etcd.data_dir = {:?}", mnt.base.join("bound")));
+    mnt.write(FIRST_LOG, "entries");
+    mnt.sh("mkdir member/snap $BASE/bound; mount --bind $DIR $BASE/bound").ok();
+    mnt.sh(&format!("walguard why $DIR/{FIRST_LOG}")).says("a bind mount of the guarded directory");
+    mnt.sh("rm member/wal/*.wal").ok();
+    assert_eq!(mnt.paths("unsafe"), [FIRST_LOG]);
 }
 
 #[test]
 fn a_healthy_life_raises_no_alarm_and_makes_no_copy() {
-    let bed = Bed::guarded(POLICY);
-    let etcd = Etcd::start(&bed);
+    let mnt = TestMount::guarded(POLICY);
+    let etcd = Etcd::start(&mnt);
     etcd.rotate();
     etcd.add_past_a_snapshot("a");
     etcd.ask("defrag");
@@ -213,12 +259,92 @@ fn a_healthy_life_raises_no_alarm_and_makes_no_copy() {
     etcd.crash();
 
     // It purges when it starts, and every half minute.
-    let etcd = Etcd::start(&bed);
-    wait_for("the purge", || files(&bed, "*.wal").len() == 1 && files(&bed, "*.snap").len() <= 2);
+    let etcd = Etcd::start(&mnt);
+    wait_for("the purge", || files(&mnt, "*.wal").len() == 1 && files(&mnt, "*.snap").len() <= 2);
     assert_eq!(etcd.keys(), 15);
     etcd.server.stop(Signal::TERM);
-    let routine = bed.paths("routine");
+    let routine = mnt.paths("routine");
     assert!(routine.contains(&FIRST_LOG.into()) && routine.contains(&"member/snap/db".into()));
-    bed.assert_no_alarm();
-    assert_eq!(bed.status()["copies"], 0);
+    mnt.assert_no_alarm();
+    assert_eq!(mnt.status()["copies"], 0);
+}
+
+#[test]
+fn three_members_with_a_leaders_snapshot_an_offline_defrag_and_a_torn_tail_raise_no_alarm() {
+    let mnt = TestMount::guarded(POLICY);
+    let peers = [(); 3].map(|()| format!("http://{}:2380", own_loopback()));
+    let member = |number: usize| {
+        let (peer, all) =
+            (&peers[number], [0, 1, 2].map(|n| format!("m{n}={}", peers[n])).join(","));
+        let options = format!(
+            "--name m{number} --data-dir $DIR/{number} --listen-peer-urls {peer} \
+             --initial-advertise-peer-urls {peer} --initial-cluster {all} \
+             --heartbeat-interval 100 --election-timeout 1000 --backend-batch-interval 100ms"
+        );
+        Etcd::spawn(&mnt, mnt.base.join(number.to_string()), &options)
+    };
+    let [mut first, _second, mut third] = [0, 1, 2].map(member);
+    first.await_start();
+    first.add("a", 15);
+    third.await_start();
+    third.crash();
+
+    // A leader keeps 5,000 entries for a slow member, and sends its database to one that is slower.
+    let put = "etcdctl check perf --load m --endpoints";
+    let index =
+        || first.try_ask("endpoint status -w json").json()[0]["Status"]["raftIndex"].as_u64();
+    let load = Background::start(
+        mnt.shell(&format!("cd $BASE/0; exec {put} {CLIENT}")).env("ETCDCTL_API", "3"),
+    );
+    wait_for("5,000 entries", || index() > Some(5200));
+    drop(load);
+    let mut third = member(2);
+    third.await_start();
+    assert!(third.keys() == 15 && third.log().contains("applied snapshot"));
+    third.add("b", 3);
+    third.crash();
+
+    // The start of a record of 4 KiB, whose other sectors never reached the disk.
+    let tear = r#"open my $log, '+<', shift or die; my ($at, $field) = (0);
+        while (read($log, $field, 8) and my $length = unpack 'Q<', $field) {
+            $at += 8 + ($length & 0xffffffff) + ($length >> 56 & 7); seek $log, $at, 0 }
+        seek $log, $at, 0; print $log pack('Q<', 4096), "\xff" x 8"#;
+    run(Command::new("perl").args(["-e", tear]).arg(mnt.path("2").join(FIRST_LOG))).ok();
+    mnt.sh("ETCDCTL_API=3 etcdctl defrag --data-dir 2").ok();
+    let mut third = member(2);
+    third.await_start();
+    assert!(third.keys() == 18 && files(&mnt, "*.wal.broken").len() == 1);
+    mnt.assert_no_alarm();
+    assert_eq!(mnt.status()["copies"], 0);
+}
+
+#[test]
+fn with_no_snapshot_file_the_logs_own_records_say_which_are_needed() {
+    let mnt = TestMount::new();
+    let etcd = Etcd::start_with(&mnt, "--max-wals 0");
+    etcd.rotate();
+    etcd.add_past_a_snapshot("a");
+    etcd.add("b", 2);
+    etcd.crash();
+    mnt.sh("rm member/snap/*.snap").ok();
+    mnt.mount(POLICY);
+    let logs = files(&mnt, "*.wal");
+    mnt.sh("rm member/wal/*.wal").ok();
+    assert_eq!(mnt.paths("unsafe"), logs[1..]);
+}
+
+#[test]
+fn an_etcd_inside_another_program_is_quiet_and_is_healed_as_it_starts() {
+    let mnt = TestMount::guarded(POLICY);
+    mnt.sh("cp /usr/bin/etcd $BASE/k3s; ln -s k3s $BASE/etcd").ok();
+    let etcd = Etcd::start(&mnt);
+    etcd.add("a", 35);
+    etcd.ask("defrag");
+    etcd.crash();
+    mnt.assert_no_alarm();
+    mnt.unmount();
+    mnt.mount(POLICY);
+    mnt.sh("rm member/wal/*.wal").ok();
+    assert_eq!(Etcd::start(&mnt).keys(), 35);
+    mnt.wg("check", &[]).ok();
 }

@@ -2,6 +2,7 @@
 
 use super::jvm::{Cluster, Server, until};
 use crate::founding::hbase_with_ages;
+use crate::support::Hosts;
 
 const PROFILE: Option<&str> = Some("profile = 'hbase'");
 const MASTER: &[&str] = &["org.apache.hadoop.hbase.master.HMaster", "start"];
@@ -29,7 +30,7 @@ fn fill(cluster: &mut Cluster) {
 #[test]
 fn a_healthy_cluster_raises_no_alarm() {
     // The cleaners' five minutes are eight seconds here, so the profile's minute shrinks too.
-    let (mut cluster, master, server) = start(Some(&hbase_with_ages("1s", "1s")));
+    let (mut cluster, master, server) = start(Some(&hbase_with_ages("5s", "8s")));
     let first_logs = cluster.matching("{,MasterData/}WALs/*/*[0-9]");
     cluster.ask_all(&["put t 0 500", "flush t", "put t 500 1000", "flush t", "snapshot t s"]);
     let snapshot_files = cluster.matching("data/default/t/*/cf/*");
@@ -54,7 +55,7 @@ fn a_healthy_cluster_raises_no_alarm() {
 
     cluster.await_removal(&first_logs);
     until("the cleaners", || {
-        let routine = cluster.bed.paths("routine");
+        let routine = cluster.mnt.paths("routine");
         routine.iter().any(|path| path.starts_with("oldWALs/"))
             && snapshot_files.iter().all(|file| routine.contains(&format!("archive/{file}")))
             && cluster.matching("archive/data/default/[tu] WALs/*-splitting").is_empty()
@@ -62,7 +63,33 @@ fn a_healthy_cluster_raises_no_alarm() {
     cluster.ask("shutdown");
     cluster.join(server);
     cluster.join(master);
-    cluster.bed.assert_no_alarm();
+    cluster.mnt.assert_no_alarm();
+}
+
+#[test]
+fn the_file_trackers_own_deletes_raise_no_alarm() {
+    let (mut cluster, _, _) = start(Some(&hbase_with_ages("5s", "8s")));
+    cluster.ask_all(&["create-tracked f", "put f 0 500", "flush f", "put f 500 1000", "flush f"]);
+    let files = cluster.matching("data/default/f/*/cf/*");
+    // As a compaction leaves it when its server is killed. The tracker's cleaner removes it.
+    let leftover = format!("{}0", files[0]);
+    cluster.mnt.sh(&format!("cp {} {leftover}; touch -d yesterday {leftover}", files[0])).ok();
+    cluster.await_removal(&[leftover]);
+    cluster.mnt.sh(&format!("walguard why {}", files[1])).says("it belongs to a region");
+    cluster.ask_all(&["snapshot f s", "compact f"]);
+    cluster.await_removal(&files);
+    cluster.ask_all(&["clone g s", "split f 500"]);
+    assert_eq!((cluster.rows("f"), cluster.rows("g")), (ALL, ALL));
+    cluster.ask("drop g");
+    cluster.mnt.assert_no_alarm();
+
+    // A program of HBase's own name is stopped from taking what the real manifest names.
+    let needed = format!("archive/{}", files[0]);
+    let delete = format!("cp /bin/rm $BASE/java; $BASE/java {needed}");
+    until("the file to come of age", || cluster.mnt.sh(&delete).code == 0);
+    cluster.ask("clone h s");
+    assert_eq!(cluster.rows("h"), ALL);
+    assert!(cluster.mnt.log().contains("snapshot-file"));
 }
 
 /// Returns with nothing running.
@@ -71,7 +98,7 @@ fn crash_and_delete_the_logs(policy: Option<&str>) -> Cluster {
     fill(&mut cluster);
     cluster.kill(master);
     cluster.kill(server);
-    cluster.bed.sh("rm -r WALs/*").ok();
+    cluster.mnt.sh("rm -r WALs/*").ok();
     cluster
 }
 
@@ -82,10 +109,10 @@ fn rows_after_a_start(cluster: &mut Cluster) -> usize {
 }
 
 #[test]
-fn logs_deleted_after_a_crash_are_restored_with_every_row() {
+fn logs_deleted_after_a_crash_come_back_at_the_next_start_with_every_row() {
     let mut cluster = crash_and_delete_the_logs(PROFILE);
-    cluster.bed.restore_as_check_says();
     assert_eq!(rows_after_a_start(&mut cluster), ALL);
+    cluster.mnt.wg("check", &[]).ok();
 }
 
 #[test]
@@ -100,7 +127,7 @@ fn delete_the_splitting_directory(policy: Option<&str>) -> (Cluster, String) {
     cluster.kill(server);
     // With no region server to read the logs, the recovery waits at this step.
     until("the master's rename", || !cluster.matching("WALs/*-splitting").is_empty());
-    let complaints = cluster.bed.sh("rm -rf WALs/*-splitting").stderr;
+    let complaints = cluster.mnt.sh("rm -rf WALs/*-splitting").stderr;
     cluster.start(REGION_SERVER);
     (cluster, complaints)
 }
@@ -111,13 +138,47 @@ fn deleting_the_splitting_directory_loses_no_row_and_needs_no_operator() {
     assert!(complaints.contains("Operation not permitted"), "{complaints}");
     assert_eq!(cluster.rows("t"), ALL);
     until("the master to clean up", || cluster.matching("WALs/*-splitting").is_empty());
-    cluster.bed.wg("check", &[]).ok();
+    cluster.mnt.wg("check", &[]).ok();
 }
 
 #[test]
 fn unguarded_deleting_the_splitting_directory_takes_the_unflushed_rows() {
     let (mut cluster, _) = delete_the_splitting_directory(None);
     assert_eq!(cluster.rows("t"), FLUSHED);
+}
+
+/// The master is on one host, the region server on another, and the deleter on a third.
+#[test]
+fn on_three_hosts_no_row_is_lost_and_normal_work_raises_no_alarm() {
+    let mut hosts = None;
+    let mut cluster = Cluster::on("hbase", "HBaseDriver", || {
+        hosts.insert(Hosts::guarded(3, &hbase_with_ages("5s", "8s"))).all.remove(0)
+    });
+    let [elsewhere, deleter] = &hosts.as_ref().unwrap().all[..] else { unreachable!() };
+    let (master, server) =
+        (cluster.start(MASTER), cluster.start_on(Some(elsewhere), REGION_SERVER));
+    cluster.ask_all(&["create u", "put u 0 500", "flush u", "snapshot u s", "drop u", "clone v s"]);
+    cluster.ask("create t");
+    fill(&mut cluster);
+    assert!(elsewhere.status()["requests"]["create"].as_u64() > Some(0));
+
+    cluster.kill(server);
+    until("the master's rename", || !cluster.matching("WALs/*-splitting").is_empty());
+    deleter.sh("rm -rf WALs/*-splitting").says("Operation not permitted");
+    let server = cluster.start_on(Some(elsewhere), REGION_SERVER);
+    assert_eq!((cluster.rows("t"), cluster.rows("v")), (ALL, 500));
+    until("the master to clean up", || cluster.matching("WALs/*-splitting").is_empty());
+    cluster.mnt.assert_no_alarm();
+
+    cluster.ask(&format!("put t {ALL} {}", 2 * ALL));
+    cluster.kill(master);
+    cluster.kill(server);
+    deleter.sh("rm -r WALs/*").ok();
+    cluster.start(MASTER);
+    cluster.start_on(Some(elsewhere), REGION_SERVER);
+    assert_eq!(cluster.rows("t"), 2 * ALL);
+    deleter.wg("check", &[]).ok();
+    drop(cluster);
 }
 
 /// HBase's own bug: a truncate deletes the parent of a recent split without archiving its files.
@@ -136,8 +197,8 @@ fn truncate_after_a_split(policy: Option<&str>) -> (Cluster, String) {
 #[test]
 fn the_snapshots_file_that_a_truncate_deletes_is_restored_with_every_row() {
     let (mut cluster, file) = truncate_after_a_split(Some(&hbase_with_ages("1s", "1s")));
-    assert_eq!(cluster.bed.paths("unsafe"), [file]);
-    cluster.bed.wg("restore", &["--unsafe"]).ok();
+    assert_eq!(cluster.mnt.paths("unsafe"), [file]);
+    cluster.mnt.wg("restore", &["--unsafe"]).ok();
     cluster.ask("clone u s");
     assert_eq!(cluster.rows("u"), ALL);
 }
@@ -145,5 +206,5 @@ fn the_snapshots_file_that_a_truncate_deletes_is_restored_with_every_row() {
 #[test]
 fn unguarded_a_truncate_after_a_split_deletes_the_snapshots_file() {
     let (cluster, file) = truncate_after_a_split(None);
-    assert!(!cluster.bed.path(&file).exists() && !cluster.bed.path("archive").join(file).exists());
+    assert!(!cluster.mnt.path(&file).exists() && !cluster.mnt.path("archive").join(file).exists());
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::support::{Bed, run, run_within, wait_within};
+use crate::support::{TestMount, run, run_within, wait_within};
 
 /// Many times what any step takes on an idle machine.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -25,7 +25,7 @@ pub struct Server(usize);
 
 pub struct Cluster {
     /// DIR is the daemon's root.
-    pub bed: Bed,
+    pub mnt: TestMount,
     class_path: String,
     zookeeper: String,
     /// The driver comes first.
@@ -38,13 +38,17 @@ impl Cluster {
     /// Starts `driver`, from the folder and the Maven profile named `daemon`. With no policy,
     /// the root is not guarded.
     pub fn new(daemon: &str, driver: &str, policy: Option<&str>) -> Self {
+        Self::on(daemon, driver, || policy.map_or_else(TestMount::new, TestMount::guarded))
+    }
+
+    /// `root` is called once it is this cluster's turn.
+    pub fn on(daemon: &str, driver: &str, root: impl FnOnce() -> TestMount) -> Self {
         let _turn = TURN.lock();
-        let class_path = build(daemon, driver);
-        let bed = policy.map_or_else(Bed::new, Bed::guarded);
+        let (class_path, mnt) = (build(daemon, driver), root());
         let (sender, answers) = mpsc::channel();
         let (zookeeper, processes) = (String::new(), Vec::new());
-        let mut cluster = Self { bed, class_path, zookeeper, processes, answers, _turn };
-        let mut java = cluster.java(&[driver]);
+        let mut cluster = Self { mnt, class_path, zookeeper, processes, answers, _turn };
+        let mut java = cluster.java(&[driver], None);
         let mut process = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines();
         thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
@@ -55,7 +59,12 @@ impl Cluster {
 
     /// Starts a main class with its arguments.
     pub fn start(&mut self, main: &[&str]) -> Server {
-        self.processes.push(self.java(main).spawn().unwrap());
+        self.start_on(None, main)
+    }
+
+    /// With `host`, the process has that guard's mount at the root's path.
+    pub fn start_on(&mut self, host: Option<&TestMount>, main: &[&str]) -> Server {
+        self.processes.push(self.java(main, host).spawn().unwrap());
         Server(self.processes.len() - 1)
     }
 
@@ -70,6 +79,11 @@ impl Cluster {
     pub fn kill(&mut self, server: Server) {
         self.processes[server.0].kill().unwrap();
         self.processes[server.0].wait().unwrap();
+    }
+
+    /// Every process but the driver.
+    pub fn kill_all(&mut self) {
+        (1..self.processes.len()).for_each(|index| self.kill(Server(index)));
     }
 
     /// Has the driver run a command, which must succeed.
@@ -91,7 +105,7 @@ impl Cluster {
 
     /// The paths in the root that match a shell pattern.
     pub fn matching(&self, pattern: &str) -> Vec<String> {
-        let paths = self.bed.sh(&format!("shopt -s nullglob; printf '%s\\n' {pattern}")).ok();
+        let paths = self.mnt.sh(&format!("shopt -s nullglob; printf '%s\\n' {pattern}")).ok();
         paths.lines().map(str::to_owned).collect()
     }
 
@@ -100,7 +114,7 @@ impl Cluster {
     pub fn await_removal(&self, paths: &[String]) {
         assert!(!paths.is_empty());
         until(&format!("the removal of {paths:?}"), || {
-            !paths.iter().any(|path| self.bed.path(path).exists())
+            !paths.iter().any(|path| self.mnt.path(path).exists())
         });
     }
 
@@ -123,7 +137,7 @@ impl Cluster {
     }
 
     fn log_path(&self, process: usize) -> PathBuf {
-        self.bed.base.join(format!("java-{process}.log"))
+        self.mnt.base.join(format!("java-{process}.log"))
     }
 
     fn answer(&self, command: &str) -> String {
@@ -134,17 +148,26 @@ impl Cluster {
         }
     }
 
-    fn java(&self, main: &[&str]) -> Command {
+    fn java(&self, main: &[&str], host: Option<&TestMount>) -> Command {
         let log = File::create(self.log_path(self.processes.len())).unwrap();
         // No JVM outlives a test run that is itself killed.
         let mut java = Command::new("setpriv");
-        java.args(["--pdeathsig", "KILL", "java"])
+        java.args(["--pdeathsig", "KILL"]);
+        if let Some(host) = host {
+            // A copy of another test's mount would keep that alive, so only the root stays.
+            let script = r#"mount --bind "$1" "$2"; root=$2; shift 2
+                findmnt -rno TARGET | grep ^/var/tmp/ | grep -vx "$root" | xargs -r umount -lc; exec "$@""#;
+            java.args(["unshare", "-m", "sh", "-c", script, "sh"])
+                .arg(&host.dir)
+                .arg(&self.mnt.dir);
+        }
+        java.arg("java")
             .env("CLASSPATH", &self.class_path)
             .arg(format!("@{SOURCES}/jvm.options"))
-            .arg(format!("-Dcluster.root={}", self.bed.dir.display()))
+            .arg(format!("-Dcluster.root={}", self.mnt.dir.display()))
             .arg(format!("-Dcluster.zookeeper={}", self.zookeeper))
             .args(main)
-            .current_dir(&self.bed.base)
+            .current_dir(&self.mnt.base)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log);
@@ -158,7 +181,7 @@ impl Drop for Cluster {
             let _ = process.kill();
         }
         if thread::panicking() {
-            // Not waiting: a process that is stuck in a hung mount ends only after the bed does.
+            // Not waiting: a process that is stuck in a hung mount ends only after the test mount does.
             for process in 0..self.processes.len() {
                 let log = self.log(Server(process));
                 eprintln!("the end of the log of process {process}:");

@@ -4,7 +4,7 @@ mod accumulo;
 mod etcd;
 mod hbase;
 mod jvm;
-mod postgres;
+pub mod postgres;
 mod redis;
 mod rocksdb;
 mod zookeeper;

@@ -9,29 +9,34 @@ use crate::support::*;
 const POLICY: &str = r#"profile = "redis""#;
 
 struct Redis<'a> {
-    bed: &'a Bed,
+    mnt: &'a TestMount,
     server: Background,
 }
 
 impl<'a> Redis<'a> {
-    fn start(bed: &'a Bed) -> Self {
-        Self::start_with(bed, &[])
+    fn start(mnt: &'a TestMount) -> Self {
+        Self::start_with(mnt, &[])
     }
 
-    fn start_with(bed: &'a Bed, options: &[&str]) -> Self {
-        let mut command = Command::new("redis-server");
-        command.args(["--port", "0", "--appendonly", "yes", "--save", ""]).args(options);
-        command.arg("--unixsocket").arg(bed.base.join("socket")).arg("--dir").arg(&bed.dir);
-        let mut redis = Self { bed, server: Background::start(&mut command) };
-        wait_for("Redis", || {
-            !redis.server.is_running() || redis.try_ask("ping").stdout == "PONG\n"
-        });
+    fn start_with(mnt: &'a TestMount, options: &[&str]) -> Self {
+        let mut redis = Self::try_start(mnt, options);
         assert!(redis.server.is_running(), "{:#?}", redis.server.wait());
         redis
     }
 
+    fn try_start(mnt: &'a TestMount, options: &[&str]) -> Self {
+        let mut command = Command::new("redis-server");
+        command.args(["--port", "0", "--appendonly", "yes", "--save", ""]).args(options);
+        command.arg("--unixsocket").arg(mnt.base.join("socket")).arg("--dir").arg(&mnt.dir);
+        let mut redis = Self { mnt, server: Background::start(&mut command) };
+        wait_for("Redis", || {
+            !redis.server.is_running() || redis.try_ask("ping").stdout == "PONG\n"
+        });
+        redis
+    }
+
     fn try_ask(&self, command: &str) -> Run {
-        let socket = self.bed.base.join("socket");
+        let socket = self.mnt.base.join("socket");
         run(Command::new("redis-cli").args(["-e", "-s"]).arg(socket).args(command.split(' ')))
     }
 
@@ -70,8 +75,8 @@ impl<'a> Redis<'a> {
 }
 
 /// Leaves 150 keys, in parts that have been rewritten this many times.
-fn fill_and_crash(bed: &Bed, rewrites: u32) {
-    let redis = Redis::start(bed);
+fn fill_and_crash(mnt: &TestMount, rewrites: u32) {
+    let redis = Redis::start(mnt);
     redis.add("early", 100);
     (0..rewrites).for_each(|_| redis.finish("bgrewriteaof"));
     redis.add("late", 50);
@@ -80,79 +85,107 @@ fn fill_and_crash(bed: &Bed, rewrites: u32) {
 
 #[test]
 fn unguarded_it_starts_with_no_keys_when_the_manifest_is_deleted() {
-    let bed = Bed::new();
-    fill_and_crash(&bed, 1);
-    bed.sh("rm appendonlydir/*.manifest").ok();
-    assert_eq!(Redis::start(&bed).keys(), 0);
+    let mnt = TestMount::new();
+    fill_and_crash(&mnt, 1);
+    mnt.sh("rm appendonlydir/*.manifest").ok();
+    assert_eq!(Redis::start(&mnt).keys(), 0);
 }
 
 #[test]
 fn every_key_comes_back_after_the_manifest_is_deleted() {
-    let bed = Bed::guarded(POLICY);
-    fill_and_crash(&bed, 1);
-    bed.sh("rm appendonlydir/*.manifest").ok();
-    bed.restore_as_check_says();
-    assert_eq!(Redis::start(&bed).keys(), 150);
+    let mnt = TestMount::guarded(POLICY);
+    fill_and_crash(&mnt, 1);
+    mnt.sh("rm appendonlydir/*.manifest").ok();
+    mnt.restore_as_check_says();
+    assert_eq!(Redis::start(&mnt).keys(), 150);
+}
+
+#[test]
+fn a_plain_start_heals_each_accident() {
+    for accident in ["rm *.manifest", "rm *.aof", "rm *.rdb *.manifest", "truncate -s 100 *.aof"] {
+        let mnt = TestMount::guarded(POLICY);
+        fill_and_crash(&mnt, 1);
+        mnt.sh(&format!("cd appendonlydir; {accident}; echo starting >> ../redis.log")).ok();
+        assert_eq!(Redis::start(&mnt).keys(), 150, "after {accident}");
+        mnt.wg("check", &[]).ok();
+    }
+}
+
+#[test]
+fn a_wipe_is_not_healed_and_a_refused_start_writes_nothing() {
+    let mnt = TestMount::guarded(&format!("{POLICY}\n{REFUSE}"));
+    fill_and_crash(&mnt, 1);
+    mnt.sh("rm -r *").ok();
+    mnt.assert_refused(|| Redis::try_start(&mnt, &[]).server.is_running());
+    mnt.do_as_check_says("walguard dismiss");
+
+    // One that is running is not starting, though it has nothing open.
+    let redis = Redis::start_with(&mnt, &["--appendonly", "no"]);
+    assert_eq!(redis.keys(), 0);
+    redis.ask("save");
+    mnt.kill_worker();
+    mnt.sh("rm dump.rdb").ok();
+    redis.ask("save");
 }
 
 #[test]
 fn every_key_comes_back_though_redis_has_since_written_over_the_parts() {
     for rewrites in 0..3 {
-        let bed = Bed::guarded(POLICY);
-        fill_and_crash(&bed, rewrites);
-        bed.sh("rm appendonlydir/*.manifest").ok();
-        let unaware = Redis::start(&bed);
+        let mnt = TestMount::guarded(&format!("{POLICY}\nstart.heal = false"));
+        fill_and_crash(&mnt, rewrites);
+        mnt.sh("rm appendonlydir/*.manifest").ok();
+        let unaware = Redis::start(&mnt);
         assert_eq!(unaware.keys(), 0);
         (0..3).for_each(|_| unaware.finish("bgrewriteaof"));
         unaware.crash();
-        bed.restore_as_check_says();
-        assert_eq!(Redis::start(&bed).keys(), 150, "after {rewrites} rewrites");
+        mnt.restore_as_check_says();
+        assert_eq!(Redis::start(&mnt).keys(), 150, "after {rewrites} rewrites");
     }
 }
 
 #[test]
 fn deleting_the_manifest_first_does_not_unprotect_the_parts() {
-    let bed = Bed::guarded(POLICY);
+    let mnt = TestMount::guarded(POLICY);
     let names = ["--appenddirname", "journal", "--appendfilename", "my café"];
-    let redis = Redis::start_with(&bed, &names);
+    let redis = Redis::start_with(&mnt, &names);
     redis.add("early", 100);
     redis.finish("bgrewriteaof");
     redis.add("late", 50);
     redis.crash();
-    bed.sh("touch 'journal/my café.1.incr.aof'; rm journal/*.1.incr.aof").ok();
-    bed.assert_no_alarm();
+    mnt.sh("touch 'journal/my café.1.incr.aof'; rm journal/*.1.incr.aof").ok();
+    mnt.assert_no_alarm();
 
-    bed.sh("rm journal/*.manifest; rm -r journal").ok();
+    mnt.sh("rm journal/*.manifest; rm -r journal").ok();
     let lost = ["2.base.rdb", "2.incr.aof", "manifest"].map(|end| format!("journal/my café.{end}"));
-    assert_eq!(bed.paths("unsafe"), lost);
-    bed.restore_as_check_says();
-    assert_eq!(Redis::start_with(&bed, &names).keys(), 150);
+    assert_eq!(mnt.paths("unsafe"), lost);
+    mnt.restore_as_check_says();
+    assert_eq!(Redis::start_with(&mnt, &names).keys(), 150);
 }
 
 #[test]
 fn a_part_that_is_cut_and_a_dump_that_is_deleted_are_saved() {
-    let bed = Bed::guarded(POLICY);
-    let redis = Redis::start(&bed);
+    let mnt = TestMount::guarded(POLICY);
+    let redis = Redis::start(&mnt);
     redis.add("key", 100);
     redis.ask("save");
     redis.crash();
-    bed.sh("truncate -s 100 appendonlydir/*.incr.aof; rm dump.rdb").ok();
-    assert_eq!(bed.paths("unsafe"), ["appendonlydir/appendonly.aof.1.incr.aof", "dump.rdb"]);
-    bed.restore_as_check_says();
-    assert_eq!(Redis::start(&bed).keys(), 100);
+    mnt.sh("truncate -s 100 appendonlydir/*.incr.aof; rm dump.rdb").ok();
+    assert_eq!(mnt.paths("unsafe"), ["appendonlydir/appendonly.aof.1.incr.aof", "dump.rdb"]);
+    mnt.restore_as_check_says();
+    assert_eq!(Redis::start(&mnt).keys(), 100);
 }
 
 #[test]
 fn a_healthy_life_raises_no_alarm_and_makes_no_copy() {
-    let bed = Bed::guarded(POLICY);
+    let mnt = TestMount::guarded(POLICY);
     // The second life begins with Redis 6's single file, which the first start moves.
     for old_style in [false, true] {
         if old_style {
-            bed.sh(r"walguard allow $DIR --reason test -- rm -r appendonlydir dump.rdb
+            mnt.sh(r"walguard allow $DIR --reason test -- rm -r appendonlydir dump.rdb
                      printf '*1\r\n$8\r\nflushall\r\n' >appendonly.aof")
                 .ok();
         }
-        let redis = Redis::start(&bed);
+        let redis = Redis::start(&mnt);
         for round in ["a", "b", "c"] {
             redis.add(round, 50);
             redis.finish("bgrewriteaof");
@@ -164,23 +197,36 @@ fn a_healthy_life_raises_no_alarm_and_makes_no_copy() {
         redis.finish("ping");
         redis.add("d", 50);
         redis.crash();
-        bed.sh(r"printf '*3\r\n$3\r\nset\r\n$4\r\nto' >>$(echo appendonlydir/*.incr.aof)").ok();
+        mnt.sh(r"printf '*3\r\n$3\r\nset\r\n$4\r\nto' >>$(echo appendonlydir/*.incr.aof)").ok();
 
-        let redis = Redis::start(&bed);
+        let redis = Redis::start(&mnt);
         assert_eq!(redis.keys(), 200);
         redis.server.stop(Signal::TERM).exits(0).says("Truncating the AOF");
     }
-    assert!(bed.paths("routine").contains(&"appendonlydir/appendonly.aof.2.incr.aof".into()));
-    bed.assert_no_alarm();
-    assert_eq!(bed.status()["copies"], 0);
+    assert!(mnt.paths("routine").contains(&"appendonlydir/appendonly.aof.2.incr.aof".into()));
+    mnt.assert_no_alarm();
+    assert_eq!(mnt.status()["copies"], 0);
 }
 
 #[test]
 fn a_mount_that_would_break_redis_or_be_blind_is_refused() {
-    let mut bed = Bed::new();
-    fill_and_crash(&bed, 0);
-    bed.sh("rm appendonlydir/*.manifest").ok();
-    bed.try_mount(POLICY, &[]).exits(1).says("appendonly.aof.manifest is missing");
-    bed.dir.push("appendonlydir");
-    bed.try_mount(POLICY, &[]).exits(1).says("guard the directory above");
+    let mut mnt = TestMount::new();
+    fill_and_crash(&mnt, 0);
+    mnt.sh("rm appendonlydir/*.manifest").ok();
+    mnt.try_mount(POLICY, &[]).exits(1).says("appendonly.aof.manifest is missing");
+    mnt.dir.push("appendonlydir");
+    mnt.try_mount(POLICY, &[]).exits(1).says("guard the directory above");
+}
+
+#[test]
+fn cutting_off_a_torn_first_command_or_fixing_a_part_raises_no_alarm_and_holds() {
+    let mnt = TestMount::guarded(POLICY);
+    Redis::start(&mnt).crash();
+    mnt.sh(r"printf '*3\r\n$3\r\nSE' | tee -a appendonlydir/*.incr.aof").ok();
+    let redis = Redis::start(&mnt);
+    redis.add("key", 10);
+    redis.crash();
+    mnt.sh("echo garbage | tee -a appendonlydir/*.incr.aof; redis-check-aof --fix appendonlydir/*.manifest <<<y").ok();
+    assert_eq!(Redis::start(&mnt).keys(), 10);
+    mnt.assert_no_alarm();
 }

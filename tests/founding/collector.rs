@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::step;
+use super::{alone_and_across_hosts, step};
 use crate::support::*;
 use Event::*;
 
@@ -22,13 +22,13 @@ enum Event {
 }
 
 /// Returns all that the server wrote.
-fn replay(bed: &Bed, events: &[Event]) -> String {
-    step(bed, "mkdir -p wal/host+9997").ok();
-    let mut server = Some(Holder::open(&bed.path(LOG)));
+fn replay(mnt: &TestMount, events: &[Event]) -> String {
+    step(mnt, "mkdir -p wal/host+9997").ok();
+    let mut server = Some(Holder::open(&mnt.path(LOG)));
     let mut written = String::new();
     for (number, event) in [ServerAppends].iter().chain(events).enumerate() {
         match event {
-            MakeRecoveryDirectory => drop(step(bed, "mkdir recovery").ok()),
+            MakeRecoveryDirectory => drop(step(mnt, "mkdir recovery").ok()),
             ServerAppends => {
                 let line = format!("mutation {number}");
                 server.as_mut().unwrap().append(&line);
@@ -36,46 +36,47 @@ fn replay(bed: &Bed, events: &[Event]) -> String {
             }
             ServerDies => server.take().unwrap().kill(Signal::KILL),
             ServerCloses => server.take().unwrap().close(),
-            ManagerLooks => assert_eq!(step(bed, &format!("stat {SORTED}/finished")).code, 1),
-            CollectorUnlinks => drop(step(bed, &format!("rm {LOG}")).ok()),
+            ManagerLooks => assert_eq!(step(mnt, &format!("stat {SORTED}/finished")).code, 1),
+            CollectorUnlinks => drop(step(mnt, &format!("rm {LOG}")).ok()),
         }
     }
     written
 }
 
 /// One attempt of the sorter, and what it read.
-fn sort(bed: &Bed) -> Option<String> {
-    step(bed, &format!("stat {SORTED}/finished")).exits(1);
-    step(bed, &format!("rm -rf {SORTED}")).ok();
-    let found = step(bed, &format!("stat {LOG}")).code == 0;
-    let read = found.then(|| step(bed, &format!("cat {LOG}")).stdout);
-    step(bed, &format!("mkdir -p {SORTED}")).ok();
-    step(bed, &format!("touch {SORTED}/{}", if found { "finished" } else { "failed" })).ok();
+fn sort(mnt: &TestMount) -> Option<String> {
+    step(mnt, &format!("stat {SORTED}/finished")).exits(1);
+    step(mnt, &format!("rm -rf {SORTED}")).ok();
+    let found = step(mnt, &format!("stat {LOG}")).code == 0;
+    let read = found.then(|| step(mnt, &format!("cat {LOG}")).stdout);
+    step(mnt, &format!("mkdir -p {SORTED}")).ok();
+    step(mnt, &format!("touch {SORTED}/{}", if found { "finished" } else { "failed" })).ok();
     read
 }
 
 /// Unguarded, no attempt finds the log. Guarded, the one after `failures` reads every byte, and
 /// the log can then be collected for good.
 fn assert_only_the_guard_saves_the_log(events: &[Event], failures: usize) {
-    let bare = Bed::new();
+    let bare = TestMount::new();
     replay(&bare, events);
     assert_eq!([sort(&bare), sort(&bare), sort(&bare)], [None, None, None]);
 
-    let bed = Bed::guarded(ACCUMULO);
-    let written = replay(&bed, events);
-    for _ in 0..failures {
-        assert_eq!(sort(&bed), None);
-    }
-    assert_eq!(sort(&bed), Some(written));
+    alone_and_across_hosts(ACCUMULO, |mnt| {
+        let written = replay(mnt, events);
+        for _ in 0..failures {
+            assert_eq!(sort(mnt), None);
+        }
+        assert_eq!(sort(mnt), Some(written));
 
-    step(&bed, &format!("rm {LOG}")).ok();
-    step(&bed, &format!("stat {LOG}")).exits(1);
-    // The collector takes the sorted copy last, and with it the marker.
-    step(&bed, &format!("rm -r {SORTED}")).ok();
-    step(&bed, &format!("stat {SORTED}/finished")).exits(1);
-    step(&bed, &format!("stat {LOG}")).exits(1);
-    assert!(bed.paths("routine").contains(&LOG.to_owned()));
-    bed.wg("check", &[]).ok();
+        step(mnt, &format!("rm {LOG}")).ok();
+        step(mnt, &format!("stat {LOG}")).exits(1);
+        // The collector takes the sorted copy last, and with it the marker.
+        step(mnt, &format!("rm -r {SORTED}")).ok();
+        step(mnt, &format!("stat {SORTED}/finished")).exits(1);
+        step(mnt, &format!("stat {LOG}")).exits(1);
+        assert!(mnt.paths("routine").contains(&LOG.to_owned()));
+        mnt.wg("check", &[]).ok();
+    });
 }
 
 #[test]
@@ -113,16 +114,39 @@ fn taking_an_open_or_a_wanted_log_raises_an_alarm() {
         &[CollectorUnlinks, ServerDies][..],
         &[MakeRecoveryDirectory, ServerDies, ManagerLooks, CollectorUnlinks],
     ] {
-        let bed = Bed::guarded(ACCUMULO);
-        replay(&bed, events);
-        assert_eq!(bed.paths("unsafe"), [LOG]);
+        let mnt = TestMount::guarded(ACCUMULO);
+        replay(&mnt, events);
+        assert_eq!(mnt.paths("unsafe"), [LOG]);
     }
 }
 
 #[test]
 fn a_log_that_no_recovery_wants_stays_deleted() {
-    let bed = Bed::guarded(ACCUMULO);
-    replay(&bed, &[MakeRecoveryDirectory, ServerDies, CollectorUnlinks]);
-    step(&bed, &format!("stat {LOG}")).exits(1);
-    bed.assert_no_alarm();
+    let mnt = TestMount::guarded(ACCUMULO);
+    replay(&mnt, &[MakeRecoveryDirectory, ServerDies, CollectorUnlinks]);
+    step(&mnt, &format!("stat {LOG}")).exits(1);
+    mnt.assert_no_alarm();
+}
+
+#[test]
+fn whichever_of_a_log_and_its_sorted_copy_goes_last_is_kept() {
+    let sorted = |mnt: &TestMount| {
+        let written = replay(mnt, &[MakeRecoveryDirectory, ServerDies, ManagerLooks]);
+        sort(mnt).filter(|read| *read == written).unwrap()
+    };
+    let collect_in_the_wrong_order =
+        |mnt: &TestMount| step(mnt, &format!("rm -r {SORTED} {LOG}")).ok();
+    let bare = TestMount::new();
+    sorted(&bare);
+    collect_in_the_wrong_order(&bare);
+    assert_eq!(sort(&bare), None);
+
+    let mnt = TestMount::guarded(ACCUMULO);
+    let written = sorted(&mnt);
+    collect_in_the_wrong_order(&mnt);
+    assert_eq!(mnt.paths("unsafe"), [LOG]);
+    assert_eq!(sort(&mnt), Some(written));
+
+    mnt.sh(&format!("rm -r {LOG} {SORTED}")).ok();
+    assert_eq!(mnt.paths("unsafe"), [format!("{SORTED}/finished")]);
 }

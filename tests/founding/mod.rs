@@ -8,7 +8,9 @@ mod collector;
 mod race;
 mod split;
 
+use std::cell::Cell;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
@@ -24,19 +26,32 @@ pub fn hbase_with_ages(directory: &str, file: &str) -> String {
 }
 
 /// `tool` as a program named `java`, so that rules about outsiders cannot be what saves a file.
-fn as_java(bed: &Bed, tool: &str) -> Command {
-    let program = bed.base.join(tool).join("java");
+fn as_java(mnt: &TestMount, tool: &str) -> Command {
+    let program = mnt.base.join(tool).join("java");
     if !program.exists() {
-        bed.sh(&format!("install -D \"$(type -P {tool})\" \"$BASE/{tool}/java\"")).ok();
+        mnt.sh(&format!("install -D \"$(type -P {tool})\" \"$BASE/{tool}/java\"")).ok();
     }
     let mut command = Command::new(program);
-    command.arg0(tool).current_dir(&bed.dir).env("LC_ALL", "C");
+    command.arg0(tool).current_dir(next_host(mnt)).env("LC_ALL", "C");
     command
+}
+
+/// In a cluster, each step is on another host than the two before, and none on the server's.
+fn next_host(mnt: &TestMount) -> &Path {
+    thread_local!(static STEPS: Cell<usize> = const { Cell::new(0) });
+    let step = STEPS.replace(STEPS.get() + 1);
+    mnt.peers.get(step % mnt.peers.len().max(1)).unwrap_or(&mnt.dir)
+}
+
+/// Runs a scenario under one guard, and then under four.
+fn alone_and_across_hosts(policy: &str, scenario: impl Fn(&TestMount)) {
+    scenario(&TestMount::guarded(policy));
+    scenario(&Hosts::guarded(4, policy)[0]);
 }
 
 /// One step of a daemon, in a process of its own. The words of `line` are split at spaces.
 #[track_caller]
-fn step(bed: &Bed, line: &str) -> Run {
+fn step(mnt: &TestMount, line: &str) -> Run {
     let (tool, arguments) = line.split_once(' ').unwrap();
-    run(as_java(bed, tool).args(arguments.split(' ')))
+    run(as_java(mnt, tool).args(arguments.split(' ')))
 }

@@ -36,14 +36,17 @@ fn the_package_saves_a_file() {
 /// This installs the last commit, and not the working tree.
 #[test]
 fn cargo_install_from_git_saves_a_file() {
+    const LONG: Duration = Duration::from_secs(1800);
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    let mut seed = Command::new(checkout("tests/support/seed-target"));
+    run_within(LONG, seed.arg(Path::new(WALGUARD).parent().unwrap()).arg(cache.join("build"))).ok();
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--force", "--git"]);
     install.arg(format!("file://{}", checkout("").display())).env("CARGO_INCREMENTAL", "0");
     install.arg("--root").arg(&cache).arg("--target-dir").arg(cache.join("build"));
-    run_within(Duration::from_secs(1800), &mut install).ok();
+    run_within(LONG, &mut install).ok();
     let server = Server::new();
-    std::fs::copy(cache.join("bin/walguard"), server.bed.base.join("walguard")).unwrap();
+    std::fs::copy(cache.join("bin/walguard"), server.mnt.base.join("walguard")).unwrap();
     server.sh("install $BASE/walguard /usr/local/bin; install $BASE/helper/* /sbin").ok();
     save_a_file_by_command_and_by_fstab(&server);
 }

@@ -20,13 +20,20 @@ fn files_in(dir: &str, extension: &str) -> Vec<PathBuf> {
     found.lines().map(PathBuf::from).collect()
 }
 
-/// Runs the commands under one heading. Exactly those that start as in `failing` must fail.
+/// The shell commands under one heading.
 #[track_caller]
-fn follow(server: &Server, page: &str, heading: &str, failing: &[&str]) -> Run {
+pub fn commands_under(page: &str, heading: &str) -> String {
     let text = fs::read_to_string(checkout("docs").join(page)).unwrap();
     let section = text.split_once(&format!("# {heading}\n")).unwrap().1.split("\n##").next();
     let commands = code_blocks(section.unwrap(), "sh").concat();
     assert!(!commands.is_empty(), "no commands under {heading}");
+    commands
+}
+
+/// Runs the commands under one heading. Exactly those that start as in `failing` must fail.
+#[track_caller]
+fn follow(server: &Server, page: &str, heading: &str, failing: &[&str]) -> Run {
+    let commands = commands_under(page, heading);
     let ran = server.sh(&format!("set +e; trap 'echo \"FAILED $BASH_COMMAND\"' ERR\n{commands}"));
     let failed: Vec<_> =
         ran.stdout.lines().filter_map(|line| line.strip_prefix("FAILED ")).collect();
@@ -40,7 +47,7 @@ fn rolled_out(before: &str, mount: &str) -> Server {
     let server = Server::with_package();
     server.sh(&format!("{before}\nsystemctl start app; echo precious >$DIR/current.log")).ok();
     for heading in ["Observe first", mount, "Enforce"] {
-        follow(&server, "getting-started.md", heading, &[]);
+        follow(&server, "by-hand.md", heading, &[]);
     }
     server
 }
@@ -75,24 +82,17 @@ fn every_policy_in_the_docs_and_examples_passes_policy_check() {
 }
 
 #[test]
-fn getting_started_ends_in_a_guard_that_enforces() {
-    for mount in ["Mount with systemd", "Mount with fstab"] {
-        let server = rolled_out("", mount);
-        follow(&server, "getting-started.md", "Upgrade", &[]);
-        server.sh("rm $DIR/current.log; walguard check $DIR").exits(1).says("1 unsafe entry");
-    }
-}
-
-#[test]
 fn the_runbook_recovers_a_deleted_wal() {
     let server = in_production();
-    server.sh("echo old >$DIR/old.log; rm $DIR/*").ok();
-    follow(&server, "runbook.md", "A deleted WAL", &["walguard check"]);
+    server.sh("echo old >$DIR/old.log; touch $DIR/state; rm $DIR/*.log").ok();
+    follow(&server, "runbook.md", "A deleted WAL", &[]);
     assert_recovered(&server);
 
     server.sh("rm $DIR/current.log; echo impostor >$DIR/current.log").ok();
-    follow(&server, "runbook.md", "The name is taken again", &[]);
+    follow(&server, "runbook.md", "The daemon has moved on", &[]);
     assert_recovered(&server);
+    follow(&server, "runbook.md", "The restore was a mistake", &[]);
+    assert_eq!(server.sh("cat $DIR/current.log").ok(), "impostor");
 
     server.sh("rm $DIR/old.log; mount -t tmpfs tmpfs /var/tmp").ok();
     follow(&server, "runbook.md", "There was no alarm", &[]);
@@ -128,15 +128,15 @@ fn the_runbook_replaces_a_dead_guard_or_does_without() {
 
 #[test]
 fn status_prints_the_command_that_frees_calls_from_a_stuck_worker() {
-    let bed = Bed::guarded("");
-    let worker = bed.worker_pid();
+    let mnt = TestMount::guarded("");
+    let worker = mnt.worker_pid();
     signal(worker, rustix::process::Signal::STOP);
-    let waiting = Background::start(&mut bed.shell("echo late >file"));
-    let status = bed.wg("status", &[]);
+    let waiting = Background::start(&mut mnt.shell("echo late >file"));
+    let status = mnt.wg("status", &[]);
     signal(worker, rustix::process::Signal::KILL);
     status.exits(1).says(&format!("kill -9 {worker}\n"));
     waiting.wait().ok();
-    assert_eq!(bed.read("file"), "late\n");
+    assert_eq!(mnt.read("file"), "late\n");
 }
 
 #[test]
@@ -167,4 +167,17 @@ fn the_readmes_first_session_recovers_both_commits() {
     let readme = fs::read_to_string(checkout("README.md")).unwrap();
     let session = code_blocks(readme.split_once("## Use it").unwrap().1, "sh").remove(0);
     Server::with_package().sh(&session).exits(0).says("while_open").says("commit 1\ncommit 2\n");
+}
+
+#[test]
+fn copying_files_back_by_hand_overwrites_nothing() {
+    let page = fs::read_to_string(checkout("docs/quarantine.md")).unwrap();
+    let mnt = TestMount::guarded("");
+    mnt.lease("*");
+    mnt.sh("echo old | tee 1 > 2; rm 1 2; echo new > 2").ok();
+    let incident = mnt.list()[0]["incident"].as_str().unwrap().to_owned();
+    mnt.unmount();
+    let commands = code_blocks(&page, "sh").concat().replace("/srv/wal", "$DIR");
+    mnt.sh(&commands.replace("2026-03-01T10-15-00Z-rm-4242-9f3c21", &incident));
+    assert_eq!(mnt.sh("cat 1 2").ok(), "old\nnew");
 }

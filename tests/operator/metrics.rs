@@ -6,11 +6,11 @@ use super::checkout;
 use crate::support::*;
 
 /// A guard, and the address of its metrics.
-fn guarded(policy: &str) -> (Bed, String) {
-    let bed = Bed::new();
-    bed.try_mount(policy, &["--metrics", "127.0.0.1:0"]).ok();
-    let address = bed.status()["metrics"].as_str().unwrap().to_owned();
-    (bed, address)
+fn guarded(policy: &str) -> (TestMount, String) {
+    let mnt = TestMount::new();
+    mnt.try_mount(policy, &["--metrics", "127.0.0.1:0"]).ok();
+    let address = mnt.status()["metrics"].as_str().unwrap().to_owned();
+    (mnt, address)
 }
 
 fn scrape(address: &str) -> String {
@@ -32,13 +32,13 @@ fn names(text: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn metrics_count_what_happened_and_name_no_file() {
-    let (bed, address) = guarded("");
+    let (mnt, address) = guarded("");
     let alarms = r#"verdicts_total{verdict="unsafe",rule="while_open",mode="enforce"}"#;
     assert_eq!(value(&scrape(&address), alarms), 0.0);
-    let mut daemon = Holder::open(&bed.path("secret.log"));
+    let mut daemon = Holder::open(&mnt.path("secret.log"));
     daemon.append("1234");
-    bed.sh("echo x >secret.tmp; sync secret.tmp; rm secret.*").ok();
-    bed.lease("secret/**");
+    mnt.sh("echo x >secret.tmp; sync secret.tmp; rm secret.*").ok();
+    mnt.lease("secret/**");
     let page = scrape(&address);
     for (series, expected) in [
         (alarms, 1),
@@ -51,17 +51,17 @@ fn metrics_count_what_happened_and_name_no_file() {
     ] {
         assert_eq!(value(&page, series), f64::from(expected), "{series}");
     }
-    assert!(!page.contains("secret") && !page.contains(bed.base.to_str().unwrap()), "{page}");
-    std::fs::write(bed.base.join("page"), page).unwrap();
-    bed.sh("promtool check metrics <$BASE/page").ok();
+    assert!(!page.contains("secret") && !page.contains(mnt.base.to_str().unwrap()), "{page}");
+    std::fs::write(mnt.base.join("page"), page).unwrap();
+    mnt.sh("promtool check metrics <$BASE/page").ok();
 }
 
 #[test]
 fn the_port_and_the_counters_outlive_the_worker() {
-    let (bed, address) = guarded("");
-    bed.sh("touch file; rm file").ok();
-    bed.kill_worker();
-    bed.wg("upgrade", &[]).ok();
+    let (mnt, address) = guarded("");
+    mnt.sh("touch file; rm file").ok();
+    mnt.kill_worker();
+    mnt.wg("upgrade", &[]).ok();
     let page = scrape(&address);
     for series in ["worker_restarts_total", "upgrades_total", "delete_seconds_count"] {
         assert_eq!(value(&page, series), 1.0, "{series}");
@@ -70,18 +70,18 @@ fn the_port_and_the_counters_outlive_the_worker() {
 
 #[test]
 fn metrics_are_off_by_default_and_a_bad_address_mounts_nothing() {
-    let (bed, other) = (Bed::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (mnt, other) = (TestMount::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let taken = other.local_addr().unwrap().to_string();
-    bed.try_mount("", &["--metrics", &taken]).exits(1).says("cannot serve metrics at");
-    bed.try_mount("", &["--metrics", "9477"]).exits(2).says("127.0.0.1:9477");
-    assert_eq!(bed.sh("findmnt $DIR || ls -A").ok(), "");
-    bed.mount("");
-    assert!(bed.status()["metrics"].is_null());
+    mnt.try_mount("", &["--metrics", &taken]).exits(1).says("cannot serve metrics at");
+    mnt.try_mount("", &["--metrics", "9477"]).exits(2).says("127.0.0.1:9477");
+    assert_eq!(mnt.sh("findmnt $DIR || ls -A").ok(), "");
+    mnt.mount("");
+    assert!(mnt.status()["metrics"].is_null());
 }
 
 #[test]
 fn stalled_and_garbage_clients_harm_nobody() {
-    let (bed, address) = guarded("");
+    let (mnt, address) = guarded("");
     let send = |bytes: &[u8]| {
         let mut stream = TcpStream::connect(&address).unwrap();
         stream
@@ -101,7 +101,7 @@ fn stalled_and_garbage_clients_harm_nobody() {
         send(request).read_to_string(&mut answer).unwrap();
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
     }
-    bed.sh("touch file; rm file").ok();
+    mnt.sh("touch file; rm file").ok();
     assert_eq!(value(&scrape(&address), "worker_restarts_total"), 0.0);
 }
 
@@ -116,7 +116,8 @@ fn the_alert_rules_pass_their_unit_tests() {
 
 #[test]
 fn the_alerts_and_the_manual_name_the_metrics_that_are_served() {
-    let (_bed, address) = guarded("");
+    // A guard in a cluster has the most, whether or not its etcd is there.
+    let (_bed, address) = guarded(&format!("cluster.etcd = 'http://{}:12000'", own_loopback()));
     let page = scrape(&address);
     let [alerts, manual] = ["mount/prometheus/alerts.yml", "docs/monitoring.md"]
         .map(|file| std::fs::read_to_string(checkout(file)).unwrap());

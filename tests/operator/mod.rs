@@ -1,17 +1,20 @@
 //! What an operator meets: installing, being told, the command line and the manual.
 
 mod alarm;
+mod auto;
 mod doctor;
+mod drill;
+mod host;
 mod install;
 mod log;
-mod manual;
+pub mod manual;
 mod metrics;
-mod server;
+pub mod server;
 mod systemd;
 mod terminal;
 
 use std::path::{Path, PathBuf};
 
-fn checkout(relative: &str) -> PathBuf {
+pub fn checkout(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }

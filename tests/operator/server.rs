@@ -15,19 +15,19 @@ pub const NAME: &str = r"srv-app\x2d1-wal";
 pub struct Server {
     /// Every process on the server ends with this one.
     init: Background,
-    pub bed: Bed,
+    pub mnt: TestMount,
 }
 
 impl Server {
     pub fn new() -> Self {
-        let bed = Bed::new();
+        let mnt = TestMount::new();
         let mut command = Command::new("unshare");
         command.args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-        command.arg(checkout("tests/operator/boot")).arg(&bed.base).arg(checkout(""));
+        command.arg(checkout("tests/operator/boot")).arg(&mnt.base).arg(checkout(""));
         let mut init = Background::start(command.current_dir("/"));
-        wait_for("the server", || bed.base.join("booted").exists() || !init.is_running());
+        wait_for("the server", || mnt.base.join("booted").exists() || !init.is_running());
         assert!(init.is_running(), "{:#?}", init.wait());
-        let server = Self { init, bed };
+        let server = Self { init, mnt };
         server.sh("mkdir -p $DIR; ! command -v walguard").ok();
         server
     }
@@ -35,7 +35,7 @@ impl Server {
     /// With the package installed, and its file at `$BASE/walguard.deb`.
     pub fn with_package() -> Self {
         let (package, server) = (package(), Self::new());
-        std::fs::copy(package, server.bed.base.join("walguard.deb")).unwrap();
+        std::fs::copy(package, server.mnt.base.join("walguard.deb")).unwrap();
         server.sh("dpkg --path-include='*' --install $BASE/walguard.deb").ok();
         server
     }
@@ -59,7 +59,7 @@ impl Server {
         command.args(["bash", "-eo", "pipefail", "-c", script]).env_clear();
         command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         command.envs([("DIR", DIR), ("NAME", NAME), ("DAEMON", "app"), ("PROFILE", "generic")]);
-        command.env("BASE", &self.bed.base);
+        command.env("BASE", &self.mnt.base);
         command
     }
 }

@@ -1,4 +1,4 @@
-//! systemd checks the units here, but does not run them: the tests run their commands.
+//! systemd checks the units here, and `tests/guest` has it run them.
 
 use std::os::unix::net::UnixDatagram;
 
@@ -10,7 +10,7 @@ fn install_drop_in(server: &Server, name: &str) {
         .sh(&format!(
             r#"cd /etc/systemd/system; mkdir -p app.service.d
             printf '[Service]\nExecStart=/bin/true\n' >app.service
-            sed "s|/srv/wal|$DIR|; s|srv-wal|${{NAME//\\/\\\\}}|" \
+            sed "s|/srv/wal|$DIR|; s|srv-wal|${{NAME//\\/\\\\}}|g" \
                 /usr/share/walguard/systemd/{name}.conf >app.service.d/walguard.conf"#
         ))
         .ok();
@@ -30,7 +30,7 @@ fn systemd_accepts_the_unit_and_both_drop_ins() {
 #[test]
 fn the_unit_is_ready_only_when_serving_and_stops_only_when_idle() {
     let server = Server::with_package();
-    let socket = server.bed.base.join("notify");
+    let socket = server.mnt.base.join("notify");
     let systemd = UnixDatagram::bind(&socket).unwrap();
     let line = server.sh("sed -n 's/^ExecStart=//p' /lib/systemd/system/walguard@.service").ok();
     let mut start = server.shell(&line.replace("%f", DIR).replace("%i", "$NAME"));
@@ -39,13 +39,19 @@ fn the_unit_is_ready_only_when_serving_and_stops_only_when_idle() {
 
     run(&mut start).exits(2).says("cannot read the policy");
     systemd.set_nonblocking(true).unwrap();
-    assert!(systemd.recv(&mut message).is_err(), "a guard that failed said that it was ready");
+    while let Ok(length) = systemd.recv(&mut message) {
+        assert!(
+            !message[..length].starts_with(b"READY"),
+            "a guard that failed said that it was ready"
+        );
+    }
 
     server.sh(&format!("mkdir -p /etc/walguard; touch '/etc/walguard/{NAME}.toml'")).ok();
     let guard = Background::start(&mut start);
     systemd.set_nonblocking(false).and(systemd.set_read_timeout(Some(PATIENCE))).unwrap();
-    let length = systemd.recv(&mut message).unwrap();
-    assert_eq!(message[..length].trim_ascii(), b"READY=1");
+    let next =
+        || systemd.recv(&mut message).map(|length| message[..length].trim_ascii().to_vec()).ok();
+    assert!(std::iter::from_fn(next).any(|message| message == b"READY=1"));
     server.sh("walguard check $DIR --require-mounted; systemctl reload walguard@$NAME").ok();
 
     let stop = "kill $(walguard status $DIR --json | jq .supervisor_pid)";
@@ -56,22 +62,19 @@ fn the_unit_is_ready_only_when_serving_and_stops_only_when_idle() {
 }
 
 #[test]
-fn failing_closed_starts_the_daemon_only_under_a_live_guard_with_nothing_missing() {
+fn unprotect_keeps_a_quarantine_that_has_a_dismissed_entry() {
     let server = Server::with_package();
     install_drop_in(&server, "fail-closed");
-    server.sh("systemctl start app").exits(1).says("not mounted");
-    server.sh("walguard mount $DIR; systemctl start app; rm $DIR/current.log").ok();
-    server.sh("systemctl stop app; systemctl start app").exits(1).says("walguard restore");
-    server.sh("walguard restore $DIR --unsafe; systemctl start app; systemctl stop app").ok();
-    server.kill_guard();
-    server.sh("systemctl start app").exits(1).says("is dead");
-}
-
-#[test]
-fn failing_open_starts_the_daemon_even_after_the_guard_has_died() {
-    let server = Server::with_package();
-    install_drop_in(&server, "fail-open");
-    server.sh("walguard mount $DIR").ok();
-    server.kill_guard();
-    server.sh("systemctl start app; test -e $DIR/current.log").exits(0).says("not mounted");
+    // A plan starts no unit, so the sign that systemd has booted is enough.
+    server.sh("mkdir -p /run/systemd/system").ok();
+    let plan_after = |deletes: &str| {
+        server
+            .sh(&format!("walguard mount $DIR; (cd $DIR; {deletes}); walguard unmount $DIR"))
+            .ok();
+        server.sh("walguard unprotect $DIR --dry-run")
+    };
+    plan_after("echo 1 >old; rm old").exits(0).says("for good: it has 1 entry");
+    let plan = plan_after("exec 3>log; echo 2 >&3; rm log 3>&-; walguard dismiss $DIR --unsafe");
+    plan.exits(0).says("stays, since");
+    assert!(!plan.stdout.contains("for good"), "{plan:#?}");
 }

@@ -5,23 +5,23 @@ use crate::support::*;
 const REPORTS: [&str; 6] = ["list", "check", "status", "doctor", "log", "log --summary"];
 
 /// With an unsafe entry whose name would clear a terminal.
-fn alarmed() -> Bed {
-    let bed = Bed::guarded("");
-    bed.lease("**");
-    bed.sh(r"name=$'\e[2Jlog'; touch $name; ln -s /$name link; rm $name").ok();
-    bed
+fn alarmed() -> TestMount {
+    let mnt = TestMount::guarded("");
+    mnt.lease("**");
+    mnt.sh(r"name=$'\e[2Jlog'; touch $name; ln -s /$name link; rm $name").ok();
+    mnt
 }
 
 #[test]
 fn colour_appears_only_on_a_terminal_and_never_from_a_name() {
-    let bed = alarmed();
+    let mnt = alarmed();
     for report in REPORTS {
         let on_terminal = |variables| {
-            bed.sh(&format!("{variables} script -qc 'walguard {report} $DIR' /dev/null")).stdout
+            mnt.sh(&format!("{variables} script -qc 'walguard {report} $DIR' /dev/null")).stdout
         };
         let coloured = on_terminal("TERM=xterm NO_COLOR=");
         assert!(coloured.contains("\x1b[0m") && !coloured.contains("\x1b[2J"), "{coloured:?}");
-        for plain in [bed.wg(report, &[]).stdout, on_terminal("TERM=xterm NO_COLOR=1")] {
+        for plain in [mnt.wg(report, &[]).stdout, on_terminal("TERM=xterm NO_COLOR=1")] {
             assert!(!plain.is_empty() && !plain.contains('\x1b'), "{plain:?}");
         }
     }
@@ -29,13 +29,13 @@ fn colour_appears_only_on_a_terminal_and_never_from_a_name() {
 
 #[test]
 fn a_closed_pipe_is_no_error_and_keeps_the_exit_status() {
-    let bed = alarmed();
+    let mnt = alarmed();
     let closed = "mkfifo $BASE/pipe; exec 3<>$BASE/pipe 4>$BASE/pipe 3<&-; rm $BASE/pipe";
     for command in REPORTS.into_iter().chain(["list --json", "log --follow", "--help"]) {
-        let ran = bed.sh(&format!("{closed}; walguard {command} $DIR >&4"));
+        let ran = mnt.sh(&format!("{closed}; walguard {command} $DIR >&4"));
         assert_eq!(ran.exits(matches!(command, "check" | "doctor").into()).stderr, "");
     }
-    bed.sh("walguard log $DIR --follow | head -1").exits(0).says("mounted");
+    mnt.sh("walguard log $DIR --follow | head -1").exits(0).says("mounted");
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! What the tests share: a scratch directory with a guard on it, commands with a timeout, and waits.
 
-mod bed;
+mod etcd;
+mod hosts;
+mod mount;
 mod process;
 
 use std::time::{Duration, Instant};
 
-pub use bed::Bed;
+pub use etcd::EtcdServer;
+pub use hosts::Hosts;
+pub use mount::TestMount;
 pub use process::{Background, Holder, Run, as_user, run, run_within, signal};
 
 pub const WALGUARD: &str = env!("CARGO_BIN_EXE_walguard");
@@ -29,12 +33,26 @@ pub fn wait_within(patience: Duration, what: &str, mut done: impl FnMut() -> boo
     }
 }
 
+/// Like [`wait_for`], and shows both sides if they stay apart.
+#[track_caller]
+pub fn wait_until_equal<T: PartialEq + std::fmt::Debug>(mut sides: impl FnMut() -> (T, T)) {
+    let started = Instant::now();
+    wait_within(2 * PATIENCE, "two values to be equal", || {
+        let (left, right) = sides();
+        assert!(left == right || started.elapsed() < PATIENCE, "{left:?} is not {right:?}");
+        left == right
+    });
+}
+
 /// `short` by default, and `long` under `scripts/test --long`.
 pub fn scale<T>(short: T, long: T) -> T {
     if std::env::var_os("WALGUARD_LONG").is_some() { long } else { short }
 }
 
-/// A loopback port that nothing was listening on a moment ago.
-pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+/// To follow a profile's name in a policy.
+pub const REFUSE: &str = "start.otherwise = 'refuse'";
+
+/// An address on loopback for one server, whose ports no outgoing connection can take.
+pub fn own_loopback() -> String {
+    format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255))
 }

@@ -14,7 +14,7 @@ use super::PATIENCE;
 /// A command that has finished.
 #[derive(Debug)]
 pub struct Run {
-    command: String,
+    pub command: String,
     pub pid: u32,
     /// 128 + the signal, if one ended it.
     pub code: i32,

@@ -47,18 +47,24 @@ const SCENARIOS: &[Scenario] = &[
     call("mv d/log d/next; echo recycled 1<> d/next", COPY),
     call("mv d/log d/next; echo recycled 1<> d/next", &["rename.real"]),
     call("> d/log", COPY),
-    call("> d/log", &["cut.real"]),
+    call("> d/log", &["truncate.real"]),
+    call("ln d/log d/next; rm d/log; echo recycled 1<> d/next", COPY),
     call("mv d e; rm e/log", &["lease.write", "lease.sync"]),
     call("mkdir x; set -o noclobber; echo > x/y", &["create.reply"]),
     command(
         "rm d/log; mv d e",
         "walguard restore $DIR $N",
-        &["restore.mkdir", "restore.move", "entry.prune", "restore.sync"],
+        &["restore.receipt", "restore.mkdir", "restore.move", "entry.prune", "restore.sync"],
     ),
     command(
         "rm d/log; echo new > d/log",
         "walguard restore $DIR $N --replace",
         &["save.link", "save.index", "restore.move"],
+    ),
+    command(
+        "rm d/log; echo new > d/log; walguard restore $DIR $N --replace",
+        "walguard undo $DIR",
+        &["restore.receipt", "save.link", "restore.move", "restore.sync"],
     ),
     command("rm d/log", "walguard dismiss $DIR $N", &["save.mkdir", "dismiss.move", "save.index"]),
     command(
@@ -72,39 +78,49 @@ const SCENARIOS: &[Scenario] = &[
         &["lease.write", "lease.sync"],
     ),
 ];
-/// These are tried in `workers.rs` and `threads.rs`.
-const ELSEWHERE: &[&str] = &["fsync.reply", "turns.census", "worker.prepare", "worker.serve"];
+/// These are tried in `workers.rs`, in the cluster's tests, and below.
+const ELSEWHERE: &[&str] = &[
+    "quarantine.sync",
+    "fsync.reply",
+    "worker.prepare",
+    "worker.serve",
+    "terms.resend",
+    "node.handle",
+    "etcd.watch",
+    "lease.revoke",
+    "purge.permit",
+];
 
 fn strike_every_step(order: &str) {
     for scenario in SCENARIOS {
-        let bed = Bed::guarded("");
+        let mnt = TestMount::guarded("");
         for (number, step) in scenario.steps.iter().enumerate() {
             let (name, context) =
                 (format!("n{number}"), format!("{order} at {step} of `{}`", scenario.action));
             let sh = |script: &str| {
-                bed.sh(&format!("N={name}; SECRET=secret-{name}; mkdir -p $N; cd $N; {script}"))
+                mnt.sh(&format!("N={name}; SECRET=secret-{name}; mkdir -p $N; cd $N; {script}"))
             };
-            let lease = bed.lease(&format!("{name}/d/log"));
+            let lease = mnt.lease(&format!("{name}/d/log"));
             sh(&format!("mkdir d; echo $SECRET > d/log; {}", scenario.setup)).ok();
 
-            bed.arm(step, order);
+            mnt.arm(step, order);
             let outcome = sh(scenario.action);
-            assert!(!bed.disarm(step), "{context} was never reached");
+            assert!(!mnt.disarm(step), "{context} was never reached");
             assert!(
                 outcome.code == 0 || !(order == "kill" && scenario.is_resent),
                 "{context}: {outcome:?}"
             );
 
             if number % 2 == 0 {
-                bed.kill_worker();
+                mnt.kill_worker();
             } else {
-                bed.unmount();
-                bed.mount("");
+                mnt.unmount();
+                mnt.mount("");
             }
-            assert_tidy(&bed, &context);
+            assert_tidy(&mnt, &context);
             let places = sh("grep -rlx $SECRET . ../.quarantine/{unsafe,routine} | grep '/log$'");
             assert_eq!(places.code, 0, "{context} lost the file: {outcome:?}");
-            bed.wg("lease list", &[]).says(&lease);
+            mnt.wg("lease list", &[]).says(&lease);
         }
     }
 }
@@ -125,10 +141,28 @@ fn a_kill_at_any_step_loses_nothing() {
 }
 
 #[test]
+fn a_failed_sync_of_the_quarantine_fails_each_fsync_until_it_has_succeeded() {
+    let mnt = TestMount::guarded("");
+    mnt.lease("log");
+    mnt.arm("quarantine.sync", "EIO always");
+    mnt.sh("sync .; touch log; rm log").ok();
+    for _ in 0..3 {
+        mnt.sh("sync .").exits(1).says("Input/output error");
+    }
+    wait_for("the chores to meet it too", || mnt.log().contains("Input/output error"));
+    mnt.sh("sync .").exits(1);
+    mnt.disarm("quarantine.sync");
+    mnt.sh("sync .").ok();
+    // Now there is nothing left to sync.
+    mnt.arm("quarantine.sync", "EIO always");
+    mnt.sh("sync .").ok();
+}
+
+#[test]
 fn every_labelled_step_is_tried() {
     let script =
         concat!("grep -rhoP 'fault::step\\(\"\\K[^\"]+' '", env!("CARGO_MANIFEST_DIR"), "/src'");
-    let labels = Bed::new().sh(script).ok();
+    let labels = TestMount::new().sh(script).ok();
     let tried: BTreeSet<&str> =
         SCENARIOS.iter().flat_map(|scenario| scenario.steps).chain(ELSEWHERE).copied().collect();
     assert_eq!(labels.lines().collect::<BTreeSet<_>>(), tried);

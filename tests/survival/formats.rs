@@ -6,10 +6,10 @@ use crate::support::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
-fn from_fixture(version: u32) -> Bed {
-    let bed = Bed::new();
-    bed.sh(&format!("tar xf '{FIXTURES}/format-{version}.tar'")).ok();
-    bed
+fn from_fixture(version: u32) -> TestMount {
+    let mnt = TestMount::new();
+    mnt.sh(&format!("tar xf '{FIXTURES}/format-{version}.tar'")).ok();
+    mnt
 }
 
 /// Keeps the fixture's entries, however old they are by now.
@@ -26,22 +26,32 @@ fn fields(entries: &[Value], names: &[&str]) -> Vec<String> {
 
 #[test]
 fn a_quarantine_of_format_1_opens_whole() {
-    let bed = from_fixture(1);
-    let expected: Vec<Value> =
-        serde_json::from_slice(&std::fs::read(format!("{FIXTURES}/format-1.json")).unwrap())
-            .unwrap();
+    opens_whole(1, KEEP);
+}
+
+/// Two hosts have made it. A third joins, with an etcd that knows nothing of it.
+#[test]
+fn a_quarantine_of_format_2_opens_whole() {
+    let etcd = EtcdServer::start(1);
+    opens_whole(2, &format!("{KEEP}\n[cluster]\nhost = 'third'\netcd = {:?}", etcd.urls()));
+}
+
+fn opens_whole(version: u32, policy: &str) {
+    let mnt = from_fixture(version);
+    let listed = std::fs::read(format!("{FIXTURES}/format-{version}.json")).unwrap();
+    let expected: Vec<Value> = serde_json::from_slice(&listed).unwrap();
     let names = [
         "id", "path", "stored", "verdict", "op", "size", "time", "incident", "pid", "uid",
-        "command", "leases",
+        "command", "leases", "host",
     ];
-    assert_eq!(fields(&bed.list(), &names), fields(&expected, &names));
-    assert_eq!(bed.wg("status", &["--json"]).json()["rules"], 3);
+    assert_eq!(fields(&mnt.list(), &names), fields(&expected, &names));
+    assert_eq!(mnt.wg("status", &["--json"]).json()["rules"], 3);
 
-    bed.mount(KEEP);
-    assert_eq!(fields(&bed.list(), &names), fields(&expected, &names));
-    bed.restore_as_check_says();
+    mnt.mount(policy);
+    assert_eq!(fields(&mnt.list(), &names), fields(&expected, &names));
+    mnt.restore_as_check_says();
     assert_eq!(
-        bed.sh("cat wal/1 wal/cut; rm moved/held; walguard list . --unsafe | grep -c moved/held$")
+        mnt.sh("cat wal/1 wal/cut; rm moved/held; walguard list . --unsafe | grep -c moved/held$")
             .ok(),
         "one\nwhole\n1"
     );
@@ -54,18 +64,18 @@ fn a_torn_or_missing_journal_loses_no_file_and_downgrades_no_verdict() {
         "truncate -s -20 journal/*; printf '{\"put\":{\"id' >> leases.jsonl",
         "rm -r journal staging reserve history.json",
     ] {
-        let bed = from_fixture(1);
-        let before = fields(&bed.list(), &layout);
-        bed.sh(&format!("cd .quarantine; {damage}")).ok();
-        assert_eq!(fields(&bed.list(), &layout), before);
-        bed.mount(KEEP);
-        assert_eq!(fields(&bed.list(), &layout), before);
+        let mnt = from_fixture(1);
+        let before = fields(&mnt.list(), &layout);
+        mnt.sh(&format!("cd .quarantine; {damage}")).ok();
+        assert_eq!(fields(&mnt.list(), &layout), before);
+        mnt.mount(KEEP);
+        assert_eq!(fields(&mnt.list(), &layout), before);
 
-        let lease = bed.lease("new");
-        bed.sh("touch new; rm new").ok();
-        bed.kill_worker();
+        let lease = mnt.lease("new");
+        mnt.sh("touch new; rm new").ok();
+        mnt.kill_worker();
         assert_eq!(
-            fields(&bed.list()[before.len()..], &["command", "leases"]),
+            fields(&mnt.list()[before.len()..], &["command", "leases"]),
             [json!(["rm new", [lease]]).to_string()]
         );
     }
@@ -73,12 +83,12 @@ fn a_torn_or_missing_journal_loses_no_file_and_downgrades_no_verdict() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let bed = from_fixture(1);
-    let snapshot = || bed.sh("find . -printf '%p %s %m %C@\n' | sort").ok();
-    bed.sh("echo 99 > .quarantine/format").ok();
+    let mnt = from_fixture(1);
+    let snapshot = || mnt.sh("find . -printf '%p %s %m %C@\n' | sort").ok();
+    mnt.sh("echo 99 > .quarantine/format").ok();
     let before = snapshot();
-    bed.try_mount("", &[]).exits(1).says("has format 99").says("newer walguard");
-    bed.wg("purge", &["--all", "--force"]).exits(1).says("has format 99");
-    bed.wg("check", &[]).exits(1);
+    mnt.try_mount("", &[]).exits(1).says("has format 99").says("newer walguard");
+    mnt.wg("purge", &["--all", "--force"]).exits(1).says("has format 99");
+    mnt.wg("check", &[]).exits(1);
     assert_eq!(snapshot(), before);
 }

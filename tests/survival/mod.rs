@@ -4,16 +4,18 @@ mod faults;
 mod formats;
 mod power;
 mod races;
+mod releases;
+mod supervisors;
 mod workers;
 
-use crate::support::Bed;
+use crate::support::TestMount;
 
 /// Asserts that the folders hold exactly the listed entries, and nothing half made.
 #[track_caller]
-fn assert_tidy(bed: &Bed, context: &str) {
+fn assert_tidy(mnt: &TestMount, context: &str) {
     let stored = |entry: &serde_json::Value| entry["stored"].as_str().unwrap().to_owned();
-    let mut listed: Vec<String> = bed.list().iter().map(stored).collect();
+    let mut listed: Vec<String> = mnt.list().iter().map(stored).collect();
     listed.sort();
-    let found = bed.sh("find .quarantine/{unsafe,routine,staging} -mindepth 1 '(' ! -type d -o -empty ')' | sort").ok();
+    let found = mnt.sh("find .quarantine/{unsafe,routine,staging} -mindepth 1 '(' ! -type d -o -empty ')' | sort").ok();
     assert_eq!(found.lines().collect::<Vec<_>>(), listed, "{context}");
 }

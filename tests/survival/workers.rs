@@ -13,40 +13,51 @@ use crate::passthrough::{break_disk, fsx, on_breakable_disk};
 use crate::support::*;
 
 /// Kills the worker over and over, with an upgrade for every tenth kill.
-fn harass(bed: &Bed) {
+fn harass(mnt: &TestMount) {
     for round in 0..scale(40, 200) {
         std::thread::sleep(Duration::from_millis(30 + round % 7));
-        bed.kill_worker();
+        mnt.kill_worker();
         if round % 10 == 0 {
-            bed.wg("upgrade", &[]).ok();
+            mnt.wg("upgrade", &[]).ok();
         }
     }
 }
 
-fn kill_supervisor(bed: &Bed) {
-    signal(bed.status()["supervisor_pid"].as_u64().unwrap() as u32, Signal::KILL);
-    wait_for("the worker to notice", || bed.status()["resumable"] == false);
+/// Makes the next mount as on a kernel before 6.9, with the arguments that this returns.
+pub fn as_on_an_old_kernel(mnt: &TestMount) -> &'static [&'static str] {
+    mnt.arm("terms.resend", "EIO");
+    &["--no-passthrough"]
+}
+
+pub fn kill_supervisor(mnt: &TestMount) {
+    signal(mnt.status()["supervisor_pid"].as_u64().unwrap() as u32, Signal::KILL);
+    wait_for("the worker to notice", || mnt.status()["resumable"] == false);
 }
 
 #[test]
 fn everything_that_is_open_survives_a_kill_a_panic_and_an_upgrade() {
-    for arguments in [&[][..], &["--no-passthrough"]] {
-        let bed = Bed::new();
-        bed.try_mount("[quarantine]\nignore = ['gone']", arguments).ok();
-        bed.sh("mkdir many; touch many/{1..2000} leased").ok();
-        bed.lease("leased");
-        let mut daemon = Holder::open(&bed.path("log"));
-        let mut unlinked = File::create(bed.path("gone")).unwrap();
-        fs::remove_file(bed.path("gone")).unwrap();
-        let locked = File::create(bed.path("lock")).unwrap();
+    for kind in 0..3 {
+        let mnt = TestMount::new();
+        let arguments = match kind {
+            0 => &[][..],
+            1 => &["--no-passthrough"],
+            _ => as_on_an_old_kernel(&mnt),
+        };
+        mnt.try_mount("[quarantine]\nignore = ['gone']", arguments).ok();
+        mnt.sh("mkdir many; touch many/{1..2000} leased").ok();
+        mnt.lease("leased");
+        let mut daemon = Holder::open(&mnt.path("log"));
+        let mut unlinked = File::create(mnt.path("gone")).unwrap();
+        fs::remove_file(mnt.path("gone")).unwrap();
+        let locked = File::create(mnt.path("lock")).unwrap();
         locked.lock().unwrap();
-        let mut listing = fs::read_dir(bed.path("many")).unwrap();
+        let mut listing = fs::read_dir(mnt.path("many")).unwrap();
         let listed_before = listing.by_ref().take(10).count();
 
-        bed.kill_worker();
-        bed.arm("fsync.reply", "panic");
+        mnt.kill_worker();
+        mnt.arm("fsync.reply", "panic");
         locked.sync_all().unwrap();
-        bed.wg("upgrade", &[]).ok();
+        mnt.wg("upgrade", &[]).ok();
 
         daemon.append("still here");
         unlinked.write_all(b"four").and_then(|()| unlinked.sync_all()).unwrap();
@@ -54,20 +65,32 @@ fn everything_that_is_open_survives_a_kill_a_panic_and_an_upgrade() {
             (unlinked.metadata().unwrap().len(), listed_before + listing.count()),
             (4, 2000)
         );
-        bed.sh("not flock -n lock true; rm log leased").ok();
-        assert_eq!(bed.paths("unsafe"), ["leased", "log"]);
-        let status = bed.status();
+        mnt.sh("not flock -n lock true; rm log leased").ok();
+        assert_eq!(mnt.paths("unsafe"), ["leased", "log"]);
+        let status = mnt.status();
         assert_eq!([&status["restarts"], &status["upgrades"]], [2, 1]);
     }
 }
 
 #[test]
 fn fsx_goes_on_through_kills_and_upgrades() {
-    let bed = Bed::guarded("[quarantine]\nkeep_routine = '0s'");
+    harass_fsx(TestMount::new(), &[]);
+}
+
+#[test]
+fn fsx_goes_on_where_the_kernel_cannot_resend() {
+    let mnt = TestMount::new();
+    let arguments = as_on_an_old_kernel(&mnt);
+    harass_fsx(mnt, arguments);
+}
+
+fn harass_fsx(mnt: TestMount, arguments: &[&str]) {
+    mnt.try_mount("[quarantine]\nkeep_routine = '0s'", arguments).ok();
+
     std::thread::scope(|scope| {
-        let harassing = scope.spawn(|| harass(&bed));
+        let harassing = scope.spawn(|| harass(&mnt));
         while !harassing.is_finished() {
-            run_within(Duration::from_secs(300), &mut fsx(&bed, 1000)).exits(0).says("A-OK");
+            run_within(Duration::from_secs(300), &mut fsx(&mnt, 1000)).exits(0).says("A-OK");
         }
     });
 }
@@ -126,116 +149,192 @@ fn storm(dir: &Path, seed: u64, stop: impl Fn() -> bool) -> usize {
 
 #[test]
 fn in_a_storm_of_creates_renames_and_unlinks_each_happens_once() {
-    let bed = Bed::on_disk(2048, "mkfs.ext4 -N 500000", "rw");
-    bed.mount("profile = 'none'\n[quarantine]\nmax_size = '100%'");
+    harass_a_storm(|_| &[]);
+}
+
+#[test]
+fn each_happens_once_where_the_kernel_cannot_resend() {
+    harass_a_storm(as_on_an_old_kernel);
+}
+
+fn harass_a_storm(arguments: fn(&TestMount) -> &'static [&'static str]) {
+    let mnt = TestMount::on_disk(2048, "mkfs.ext4 -N 500000", "rw");
+    mnt.try_mount("profile = 'none'\n[quarantine]\nmax_size = '100%'", arguments(&mnt)).ok();
     let over = std::sync::atomic::AtomicBool::new(false);
     let deletes: usize = std::thread::scope(|scope| {
-        let (bed, over) = (&bed, &over);
+        let (mnt, over) = (&mnt, &over);
         let stop = move || over.load(std::sync::atomic::Ordering::Relaxed);
         let storms: Vec<_> = (0..3)
-            .map(|seed| scope.spawn(move || storm(&bed.path(seed.to_string()), seed, stop)))
+            .map(|seed| scope.spawn(move || storm(&mnt.path(seed.to_string()), seed, stop)))
             .collect();
-        let harassed = scope.spawn(|| harass(bed)).join();
+        let harassed = scope.spawn(|| harass(mnt)).join();
         over.store(true, std::sync::atomic::Ordering::Relaxed);
         harassed.unwrap();
         storms.into_iter().map(|storm| storm.join().unwrap()).sum()
     });
     println!("{deletes} deletes");
-    assert_eq!(bed.list().len(), deletes);
-    wait_for("every handle to be released", || bed.status()["open_files"] == 0);
+    assert_eq!(mnt.list().len(), deletes);
+    wait_for("every handle to be released", || mnt.status()["open_files"] == 0);
 }
 
 #[test]
 fn an_fsync_error_is_not_lost_with_the_worker_that_saw_it() {
-    let bed = on_breakable_disk(&[]);
-    let mut log = File::create(bed.path("log")).unwrap();
-    break_disk(&bed);
+    let mnt = on_breakable_disk(&[]);
+    let mut log = File::create(mnt.path("log")).unwrap();
+    break_disk(&mnt);
     log.write_all(&[7; 4 << 20]).unwrap();
-    bed.arm("fsync.reply", "kill");
+    mnt.arm("fsync.reply", "kill");
     assert!(log.sync_data().is_err());
-    assert_eq!(bed.status()["restarts"], 1);
+    assert_eq!(mnt.status()["restarts"], 1);
 }
 
 #[test]
 fn an_alarm_is_not_lost_with_the_worker_that_saved_the_file() {
-    let bed = Bed::guarded("");
-    bed.lease("log");
-    bed.arm("delete.journal", "kill");
-    bed.sh("touch log; rm log").ok();
-    wait_for("the warning", || bed.log().contains("unsafe delete of log by `rm log`"));
+    let mnt = TestMount::guarded("");
+    mnt.lease("log");
+    mnt.arm("delete.journal", "kill");
+    mnt.sh("touch log; rm log").ok();
+    wait_for("the warning", || mnt.log().contains("unsafe delete of log by `rm log`"));
 }
 
 #[test]
 fn the_mount_outlives_its_supervisor_and_a_dead_one_is_cleared_by_the_next_mount() {
-    let bed = Bed::guarded("");
-    bed.lease("log");
-    kill_supervisor(&bed);
-    bed.sh("echo bytes > log; rm log").ok();
-    bed.wg("upgrade", &[]).exits(1).says("supervisor has died");
+    let mnt = TestMount::guarded("");
+    mnt.lease("log");
+    kill_supervisor(&mnt);
+    mnt.sh("echo bytes > log; rm log").ok();
+    mnt.wg("upgrade", &[]).exits(1).says("supervisor has died");
 
-    signal(bed.worker_pid(), Signal::KILL);
-    wait_for("calls to fail", || fs::read_dir(&bed.dir).is_err());
-    bed.wg("check", &[]).exits(1).says("is dead").says("walguard mount");
-    bed.mount("");
-    bed.restore_as_check_says();
-    assert_eq!(bed.sh("cat log; findmnt -n $DIR | wc -l").ok(), "bytes\n1");
+    signal(mnt.worker_pid(), Signal::KILL);
+    wait_for("calls to fail", || fs::read_dir(&mnt.dir).is_err());
+    mnt.wg("check", &[]).exits(1).says("is dead").says("walguard mount");
+    mnt.mount("");
+    mnt.restore_as_check_says();
+    assert_eq!(mnt.sh("cat log; findmnt -n $DIR | wc -l").ok(), "bytes\n1");
 }
 
 #[test]
 fn the_dead_mount_of_another_program_is_left_alone() {
-    let bed = Bed::new();
-    bed.sh("cd /; mount -i -t fuse.other -o fd=3,rootmode=40000,user_id=0,group_id=0 other $DIR 3<> /dev/fuse").ok();
-    bed.try_mount("", &[]).exits(1).says("another FUSE program");
+    let mnt = TestMount::new();
+    mnt.sh("cd /; mount -i -t fuse.other -o fd=3,rootmode=40000,user_id=0,group_id=0 other $DIR 3<> /dev/fuse").ok();
+    mnt.try_mount("", &[]).exits(1).says("another FUSE program");
     assert!(
         fs::read_to_string("/proc/self/mounts")
             .unwrap()
-            .contains(&format!("other {} fuse.other", bed.dir.display()))
+            .contains(&format!("other {} fuse.other", mnt.dir.display()))
     );
 }
 
 #[test]
+fn a_request_that_panics_twice_gets_eio_and_the_mount_goes_on() {
+    let mnt = TestMount::guarded("");
+    let mut daemon = Holder::open(&mnt.path("log"));
+    mnt.arm("fsync.reply", "panic always");
+    // For longer than the supervisor would put up with workers that do not last.
+    for restarts in 1..=6 {
+        mnt.sh("sync log").exits(1).says("Input/output error");
+        assert_eq!(mnt.status()["restarts"], restarts);
+        daemon.append("still served");
+    }
+    mnt.disarm("fsync.reply");
+    mnt.sh("sync log; rm log").ok();
+    assert_eq!(mnt.paths("unsafe"), ["log"]);
+}
+
+#[test]
+fn a_worker_that_nobody_would_replace_outlives_a_panic() {
+    let mnt = TestMount::guarded("");
+    let worker = mnt.worker_pid();
+    kill_supervisor(&mnt);
+    mnt.arm("rename.real", "panic");
+    mnt.sh("touch a; mv a b").exits(1).says("Input/output error");
+    mnt.sh("mv a b").ok();
+    assert_eq!(mnt.worker_pid(), worker);
+}
+
+#[test]
 fn after_a_crash_loop_callers_get_errors_and_do_not_hang() {
-    let bed = Bed::guarded("");
-    bed.arm("fsync.reply", "panic always");
-    bed.sh("echo bytes > log; sync log").exits(1);
-    wait_for("the supervisor to say so", || bed.log().contains("giving up"));
-    bed.unmount();
-    assert_eq!(bed.read("log"), "bytes\n");
+    let mnt = TestMount::guarded("");
+    mnt.arm("fsync.reply", "exit always");
+    mnt.sh("echo bytes > log; sync log").exits(1);
+    wait_for("the supervisor to say so", || mnt.log().contains("giving up"));
+    mnt.unmount();
+    assert_eq!(mnt.read("log"), "bytes\n");
 }
 
 #[test]
 fn an_upgrade_takes_the_installed_binary_and_falls_back_if_that_fails() {
-    let bed = Bed::new();
-    let binary = bed.install_binary();
-    bed.set_policy("");
-    run(&mut bed.mount_command(&binary)).ok();
-    let mut daemon = Holder::open(&bed.path("log"));
-    let running = || fs::read_link(format!("/proc/{}/exe", bed.worker_pid())).unwrap();
+    let mnt = TestMount::new();
+    let binary = mnt.install_binary();
+    mnt.set_policy("");
+    run(&mut mnt.mount_command(&binary)).ok();
+    let mut daemon = Holder::open(&mnt.path("log"));
+    let running = || fs::read_link(format!("/proc/{}/exe", mnt.worker_pid())).unwrap();
 
-    let first = bed.worker_pid();
+    let first = mnt.worker_pid();
     for broken in ["/bin/false", "/etc/passwd"] {
-        bed.sh(&format!("install {broken} $BASE/walguard")).ok();
-        bed.wg("upgrade", &[]).exits(1).says("the running binary stays");
+        mnt.sh(&format!("install {broken} $BASE/walguard")).ok();
+        mnt.wg("upgrade", &[]).exits(1).says("the running binary stays");
     }
-    assert_eq!(bed.worker_pid(), first);
-    bed.install_binary();
+    assert_eq!(mnt.worker_pid(), first);
+    mnt.install_binary();
     for step in ["worker.prepare", "worker.serve"] {
-        bed.arm(step, "EIO");
-        bed.wg("upgrade", &[]).exits(1).says("the running binary stays");
+        mnt.arm(step, "EIO");
+        mnt.wg("upgrade", &[]).exits(1).says("the running binary stays");
     }
     daemon.append("served by the old binary");
     assert!(running().to_str().unwrap().ends_with("(deleted)"));
 
-    bed.wg("upgrade", &[]).ok();
-    bed.arm("fsync.reply", "panic always");
-    let syncing = Background::start(&mut bed.shell("sync log"));
-    wait_for("the fallback", || bed.log().contains("going back to the one before"));
-    bed.disarm("fsync.reply");
-    syncing.wait().ok();
+    mnt.wg("upgrade", &[]).ok();
+    mnt.arm("fsync.reply", "panic always");
+    // Here the binary before has the same fault, so the call may yet fail.
+    mnt.sh("sync log");
+    assert!(mnt.log().contains("going back to the one before"));
+    mnt.disarm("fsync.reply");
     assert!(running().to_str().unwrap().ends_with("(deleted)"));
 
-    bed.wg("upgrade", &[]).ok();
-    bed.kill_worker();
+    mnt.wg("upgrade", &[]).ok();
+    mnt.kill_worker();
     daemon.append("served by the new");
     assert_eq!(running(), binary);
+}
+
+#[test]
+fn queued_runs_of_on_alarm_outlive_the_worker() {
+    let mnt = TestMount::new();
+    let script = format!(
+        "jq -r .path >>{0}/heard; until test -e {0}/go; do sleep 0.05; done",
+        mnt.base.display()
+    );
+    mnt.mount(&format!("on_alarm = ['sh', '-c', '{script}']"));
+    mnt.lease("*");
+    mnt.sh("touch a b c; rm a; rm b; rm c").ok();
+    let heard = || fs::read_to_string(mnt.base.join("heard")).unwrap_or_default();
+    wait_for("the first run", || heard() == "a\n");
+    mnt.kill_worker();
+    mnt.sh("touch $BASE/go").ok();
+    wait_for("the others", || heard() == "a\na\nb\nc\n");
+    mnt.wg("upgrade", &[]).ok();
+}
+
+#[test]
+fn a_worker_that_is_stopped_or_whose_request_hangs_is_replaced() {
+    let [stopped, stalled] = [(); 2].map(|()| TestMount::guarded(""));
+    signal(stopped.worker_pid(), Signal::STOP);
+    let waiting = stopped.start("echo late >file");
+    let (hung, _pipe) = stalled.stall("fsync.reply", || stalled.start("touch file; sync file"));
+    for (mnt, call) in [(&stopped, waiting), (&stalled, hung)] {
+        call.wait_within(3 * PATIENCE).ok();
+        assert!(mnt.log().contains("has hung") && mnt.status()["restarts"] == 1);
+    }
+}
+
+#[test]
+fn an_open_file_is_served_where_its_handle_is_refused() {
+    let mnt = TestMount::guarded("quarantine.keep_routine = '0s'");
+    let mut file = File::create(mnt.path("gone")).unwrap();
+    fs::remove_file(mnt.path("gone")).unwrap();
+    mnt.arm("node.handle", "EIO always");
+    file.write_all(b"bytes").and_then(|()| file.set_len(2)).unwrap();
+    assert_eq!(file.metadata().unwrap().len(), 2);
 }

@@ -18,17 +18,17 @@ on_both_versions!(
 /// What a story about a running server ends with: unguarded, and guarded.
 fn outcomes<T>(version: &Version, settings: &str, story: impl Fn(&mut Cluster<'_>) -> T) -> [T; 2] {
     [false, true].map(|guarded| {
-        let bed = bed_on("data/pg_wal");
-        let mut db = Cluster::new(&bed, version);
+        let mnt = mount_on("data/pg_wal");
+        let mut db = Cluster::new(&mnt, version);
         db.configure(settings);
         if guarded {
-            bed.mount(PROFILE);
+            mnt.mount(PROFILE);
         }
         db.start();
         let outcome = story(&mut db);
         if guarded {
-            assert!(bed.log().contains("unsafe unlink"), "healing must not hide the accident");
-            bed.wg("check", &[]).ok();
+            assert!(mnt.log().contains("unsafe unlink"), "healing must not hide the accident");
+            mnt.wg("check", &[]).ok();
         }
         outcome
     })
@@ -88,15 +88,65 @@ fn a_deleted_unarchived_segment_still_reaches_the_archive(version: &Version) {
 
 #[test]
 fn a_whole_deleted_data_directory_comes_back_by_the_command_that_check_prints() {
-    let bed = bed_on("data");
-    let mut db = Cluster::at(&bed, &Version::debian(), "data/main");
+    let mnt = mount_on("data");
+    let mut db = Cluster::at(&mnt, &Version::debian(), "data/main");
     db.init("");
-    bed.mount(PROFILE);
+    mnt.mount(PROFILE);
     db.start();
     db.fill(2);
     db.crash();
     db.sh("rm -rf $PGDATA").ok();
-    bed.restore_as_check_says();
+    mnt.restore_as_check_says();
     db.start();
     assert_eq!(db.rows(), 2 * ROWS_PER_SEGMENT);
+}
+
+#[test]
+fn a_plain_start_heals_pg_control_and_work_that_the_archiver_would_never_look_for() {
+    let mnt = mount_on("data");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    db.configure("archive_mode = on");
+    mnt.mount(&format!("{PROFILE}{REFUSE}"));
+    db.start();
+    let segment = db.fill(3).swap_remove(1);
+    db.stop();
+    db.sh(&format!("cd $PGDATA; rm pg_wal/{segment} pg_wal/archive_status/{segment}.ready")).ok();
+    db.sh("rm $PGDATA/global/pg_control; mkdir $BASE/archive").ok();
+    db.start();
+    db.archive_into(&mnt.base.join("archive"));
+    db.await_archiver();
+    assert!(mnt.base.join("archive").join(segment).exists() && db.rows() == 3 * ROWS_PER_SEGMENT);
+
+    db.stop();
+    db.sh("rm $PGDATA/global/pg_control").ok();
+    mnt.assert_refused(|| db.try_start());
+}
+
+#[test]
+fn a_segment_that_is_deleted_again_is_left_to_the_operator_who_wants_past_it() {
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    mnt.mount(PROFILE);
+    db.start();
+    let delete = format!("rm $PGDATA/pg_wal/{}", db.fill(4)[2]);
+    db.crash();
+    db.sh(&delete).ok();
+    mnt.wg("check", &["--heal"]).exits(0);
+    db.sh(&delete).ok();
+    db.start();
+    assert_eq!(db.rows(), 2 * ROWS_PER_SEGMENT);
+}
+
+#[test]
+fn the_segment_that_a_reset_cluster_starts_from_is_not_replaced() {
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    mnt.mount(PROFILE);
+    db.start();
+    db.fill(4);
+    db.crash();
+    db.sh("cd $PGDATA; rm -f postmaster.pid pg_wal/0*; sleep 0.02; pg_resetwal -f .").exits(0);
+    mnt.wg("restore", &["--unsafe", "--replace"]).exits(1).says("pg_resetwal");
+    db.start();
+    assert_eq!(db.sql("select 1"), "1");
 }

@@ -9,13 +9,13 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-/// Where `scripts/setup.d/postgres.sh` puts conda-forge's build.
-const NEWEST: &str = "/opt/walguard-tests/postgres/bin";
+/// Where `scripts/setup.d/postgres.sh` puts conda-forge's builds.
+const BUILDS: &str = "/opt/walguard-tests";
 pub const ROWS_PER_SEGMENT: u64 = 1000;
 
 /// A directory of PostgreSQL's programs.
 #[derive(Clone)]
-pub struct Version(PathBuf);
+pub struct Version(pub PathBuf);
 
 impl Version {
     pub fn debian() -> Self {
@@ -24,18 +24,24 @@ impl Version {
     }
 
     pub fn newest(test: &str) -> Option<Self> {
-        if Path::new(NEWEST).join("postgres").exists() {
-            return Some(Self(NEWEST.into()));
+        Self::built("postgres", test)
+    }
+
+    /// One of conda-forge's, by the name of its directory.
+    pub fn built(name: &str, test: &str) -> Option<Self> {
+        let programs = Path::new(BUILDS).join(name).join("bin");
+        if programs.join("postgres").exists() {
+            return Some(Self(programs));
         }
         // Unlike `eprintln!`, this shows even though the test passes.
-        let why = "install micromamba, so that scripts/test can fetch the newest PostgreSQL";
+        let why = "install micromamba, so that scripts/test can fetch that PostgreSQL";
         let _ = writeln!(std::io::stderr(), "\nWARNING: COULD NOT RUN {test}: {why}");
         None
     }
 }
 
 pub struct Cluster<'a> {
-    bed: &'a Bed,
+    mnt: &'a TestMount,
     version: Version,
     pub data: PathBuf,
     /// Holds the socket and the server's log.
@@ -45,17 +51,17 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     /// The place for a cluster, with nothing in it yet.
-    pub fn at(bed: &'a Bed, version: &Version, data: &str) -> Self {
-        let run_dir = bed.base.join(format!("run-{}", data.replace('/', "-")));
-        let data = bed.base.join(data);
-        let cluster = Self { bed, version: version.clone(), data, run_dir, server: None };
+    pub fn at(mnt: &'a TestMount, version: &Version, data: &str) -> Self {
+        let run_dir = mnt.base.join(format!("run-{}", data.replace('/', "-")));
+        let data = mnt.base.join(data);
+        let cluster = Self { mnt, version: version.clone(), data, run_dir, server: None };
         cluster.sh("mkdir -p $PGHOST").ok();
         cluster
     }
 
     /// A new, stopped cluster in `data`.
-    pub fn new(bed: &'a Bed, version: &Version) -> Self {
-        let cluster = Self::at(bed, version, "data");
+    pub fn new(mnt: &'a TestMount, version: &Version) -> Self {
+        let cluster = Self::at(mnt, version, "data");
         cluster.init("");
         cluster
     }
@@ -80,7 +86,7 @@ impl<'a> Cluster<'a> {
         let mut command = as_user("postgres", "bash");
         command.args(["-eo", "pipefail", "-c", script]).env_clear();
         command.env("PATH", format!("{}:/usr/bin:/bin", self.version.0.display()));
-        command.env("PGDATA", &self.data).env("PGHOST", &self.run_dir).env("BASE", &self.bed.base);
+        command.env("PGDATA", &self.data).env("PGHOST", &self.run_dir).env("BASE", &self.mnt.base);
         command
     }
 
@@ -94,7 +100,7 @@ impl<'a> Cluster<'a> {
     pub fn sh_allowed(&self, script: &str) -> Run {
         let inner = self.shell(script);
         let mut allow = Command::new(WALGUARD);
-        allow.arg("allow").arg(&self.bed.dir).args(["--reason", "a test", "--"]);
+        allow.arg("allow").arg(&self.mnt.dir).args(["--reason", "a test", "--"]);
         allow.arg(inner.get_program()).args(inner.get_args()).current_dir("/");
         allow.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
         run_within(3 * PATIENCE, &mut allow)
@@ -109,6 +115,12 @@ impl<'a> Cluster<'a> {
     /// Whether the server came up, rather than gave up.
     #[track_caller]
     pub fn try_start(&mut self) -> bool {
+        self.try_start_until(|_| false)
+    }
+
+    /// For a server that may wait for ever: `is_stuck` is shown its log.
+    #[track_caller]
+    pub fn try_start_until(&mut self, is_stuck: impl Fn(&str) -> bool) -> bool {
         let script = "exec postgres -k $PGHOST -c listen_addresses= 2>>$PGHOST/log";
         let mut server = Background::start(&mut self.shell(script));
         let (pid, pid_file) = (server.pid().to_string(), self.data.join("postmaster.pid"));
@@ -117,9 +129,11 @@ impl<'a> Cluster<'a> {
             let status = text.lines().last().map(str::trim);
             text.lines().next() == Some(&pid) && status == Some("ready")
         };
-        wait_within(3 * PATIENCE, "the server", || !server.is_running() || is_up());
+        wait_within(3 * PATIENCE, "the server", || {
+            !server.is_running() || is_up() || is_stuck(&self.log())
+        });
         self.server = server.is_running().then_some(server);
-        self.server.is_some()
+        self.server.is_some() && is_up()
     }
 
     #[track_caller]
@@ -191,7 +205,10 @@ impl<'a> Cluster<'a> {
 
     #[track_caller]
     pub fn await_archiver(&self) {
-        self.await_true("not exists (select from pg_ls_archive_statusdir() where name ~ 'ready')");
+        // In 12.2, pg_ls_archive_statusdir() fails if the archiver renames a file meanwhile.
+        self.await_true(
+            "not exists (select from pg_ls_dir('pg_wal/archive_status') f where f ~ 'ready')",
+        );
     }
 
     #[track_caller]

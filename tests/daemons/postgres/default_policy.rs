@@ -6,17 +6,17 @@ use super::*;
 #[test]
 fn rows_committed_into_a_deleted_segment_are_restored() {
     for guarded in [false, true] {
-        let bed = bed_on("data/pg_wal");
-        let mut db = Cluster::new(&bed, &Version::debian());
+        let mnt = mount_on("data/pg_wal");
+        let mut db = Cluster::new(&mnt, &Version::debian());
         db.configure(ONLY_SESSIONS_WRITE);
         if guarded {
-            bed.mount("");
+            mnt.mount("");
         }
         db.start();
         db.commit_around_rm_of_current_segment();
         db.crash();
         if guarded {
-            bed.wg("restore", &["--unsafe", "--replace"]).ok();
+            mnt.wg("restore", &["--unsafe", "--replace"]).ok();
             db.start();
             assert_eq!(db.rows(), 200);
         } else {
@@ -27,13 +27,13 @@ fn rows_committed_into_a_deleted_segment_are_restored() {
 
 #[test]
 fn pgbench_through_checkpoints_raises_no_alarm() {
-    let bed = bed_on("data/pg_wal");
-    let mut db = Cluster::new(&bed, &Version::debian());
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
     db.configure(SMALL_WAL);
-    bed.mount("");
+    mnt.mount("");
     db.start();
     let load = db.pgbench();
     db.await_recycling(5);
     db.assert_books_balance(load.finish());
-    assert_no_alarm_and_no_copy(&bed);
+    assert_no_alarm_and_no_copy(&mnt);
 }

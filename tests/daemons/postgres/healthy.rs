@@ -6,10 +6,10 @@ use super::*;
 on_both_versions!(a_primary_lives_quietly_from_initdb_on, backup_recovery_and_promotion_are_quiet,);
 
 fn a_primary_lives_quietly_from_initdb_on(version: &Version) {
-    let bed = bed_on("wal");
-    let mut db = Cluster::at(&bed, version, "data");
+    let mnt = mount_on("wal");
+    let mut db = Cluster::at(&mnt, version, "data");
     db.sh("mkdir $BASE/wal").ok();
-    bed.mount(&profile_for(&db.data));
+    mnt.mount(&profile_for(&db.data));
     db.init("--waldir $BASE/wal");
     db.configure(SMALL_WAL);
     db.start();
@@ -24,17 +24,17 @@ fn a_primary_lives_quietly_from_initdb_on(version: &Version) {
     db.assert_books_balance(transactions);
     db.fill(8);
     db.stop();
-    assert!(bed.paths("routine").iter().any(|path| path.len() == 24));
-    assert_no_alarm_and_no_copy(&bed);
+    assert!(mnt.paths("routine").iter().any(|path| path.len() == 24));
+    assert_no_alarm_and_no_copy(&mnt);
 }
 
 /// One guard is on the parent of three data directories, and another on their archive.
-fn backup_recovery_and_promotion_are_quiet(version: &Version) {
-    let (bed, archive) = (bed_on("data"), bed_on("data"));
-    bed.mount(PROFILE);
+pub fn backup_recovery_and_promotion_are_quiet(version: &Version) {
+    let (mnt, archive) = (mount_on("data"), mount_on("data"));
+    mnt.mount(PROFILE);
     archive.mount(ARCHIVE_PROFILE);
     let [mut primary, mut replica, mut restored] =
-        ["data/primary", "data/replica", "data/restored"].map(|at| Cluster::at(&bed, version, at));
+        ["data/primary", "data/replica", "data/restored"].map(|at| Cluster::at(&mnt, version, at));
     primary.init("");
     primary.configure(&format!("{SMALL_WAL}\narchive_mode = on"));
     primary.start();
@@ -80,19 +80,60 @@ fn backup_recovery_and_promotion_are_quiet(version: &Version) {
         .ok();
     assert!(archive.paths("routine").len() > 6);
     assert_no_alarm_and_no_copy(&archive);
-    assert_no_alarm_and_no_copy(&bed);
+    assert_no_alarm_and_no_copy(&mnt);
 }
 
 /// The server cuts a table's file to nothing, and that file is older than this run of the server.
 #[test]
 fn truncating_a_table_in_a_guarded_data_directory_copies_nothing() {
-    let bed = bed_on("data");
-    let mut db = Cluster::new(&bed, &Version::debian());
-    bed.mount(PROFILE);
+    let mnt = mount_on("data");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    mnt.mount(PROFILE);
     db.start();
     db.fill(1);
     db.stop();
     db.start();
     db.sql("truncate log");
-    assert_no_alarm_and_no_copy(&bed);
+    assert_no_alarm_and_no_copy(&mnt);
+}
+
+#[test]
+fn turning_archive_mode_off_over_a_backlog_is_quiet() {
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    db.configure(&format!("{SMALL_WAL}\narchive_mode = on"));
+    mnt.mount(PROFILE);
+    db.start();
+    let backlog = db.fill(4);
+    db.sql("alter system set archive_mode = off");
+    db.stop();
+    db.start();
+    db.await_recycling(1);
+    assert!(!backlog.iter().any(|segment| mnt.path(segment).exists()));
+    assert_no_alarm_and_no_copy(&mnt);
+}
+
+/// Recovery from the archive replaces the local segments, and leaves those past its target behind.
+#[test]
+fn going_back_in_time_over_the_segments_of_a_crash_is_quiet() {
+    let (mnt, version) = (mount_on("back/pg_wal"), Version::debian());
+    let (mut db, mut back) = (Cluster::new(&mnt, &version), Cluster::at(&mnt, &version, "back"));
+    db.configure("archive_mode = on\nwal_keep_size = 64MB");
+    db.start();
+    db.sh("mkdir $BASE/archive").ok();
+    db.archive_into(&mnt.base.join("archive"));
+    back.copy_from(&db, "");
+    db.fill(2);
+    db.sql("insert into log values (0); select pg_create_restore_point('then')");
+    db.fill(4);
+    db.await_archiver();
+    db.crash();
+    db.sh("cp $PGDATA/pg_wal/0* $BASE/back/pg_wal").ok();
+    mnt.mount(PROFILE);
+    back.recover_from(&mnt.base.join("archive"));
+    back.configure("recovery_target_name = then\nrecovery_target_action = promote");
+    back.start();
+    back.await_true("not pg_is_in_recovery()");
+    assert_eq!(back.rows(), 2 * ROWS_PER_SEGMENT + 1);
+    assert_no_alarm_and_no_copy(&mnt);
 }

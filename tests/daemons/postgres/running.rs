@@ -8,10 +8,10 @@ const STARTED: &str = "select pg_postmaster_start_time()";
 #[test]
 fn pgbench_runs_on_through_worker_kills_and_upgrades() {
     let (kills, upgrades) = (scale(20, 200), scale(3, 20));
-    let bed = bed_on("data");
-    let mut db = Cluster::new(&bed, &Version::debian());
+    let mnt = mount_on("data");
+    let mut db = Cluster::new(&mnt, &Version::debian());
     db.configure(SMALL_WAL);
-    bed.mount(PROFILE);
+    mnt.mount(PROFILE);
     db.start();
     let load = db.pgbench();
     let before = db.checkpoints_and_recycled();
@@ -24,12 +24,12 @@ fn pgbench_runs_on_through_worker_kills_and_upgrades() {
         let script = "exec psql -Xc 'select pg_switch_wal()' -c checkpoint";
         let checkpoint = Background::start(&mut db.shell(script));
         await_commits();
-        bed.kill_worker();
+        mnt.kill_worker();
         if round < upgrades {
             await_commits();
-            let old = bed.worker_pid();
-            bed.wg("upgrade", &[]).ok();
-            assert_ne!(bed.worker_pid(), old);
+            let old = mnt.worker_pid();
+            mnt.wg("upgrade", &[]).ok();
+            assert_ne!(mnt.worker_pid(), old);
         }
         checkpoint.wait().ok();
     }
@@ -45,7 +45,7 @@ fn pgbench_runs_on_through_worker_kills_and_upgrades() {
     db.start();
     db.assert_books_balance(transactions);
     assert_eq!(db.sh("pg_amcheck --install-missing --heapallindexed --parent-check").ok(), "");
-    bed.assert_no_alarm();
+    mnt.assert_no_alarm();
     println!(
         "{kills} kills, {upgrades} upgrades: {transactions} transactions, \
          {checkpoints} checkpoints, {recycled} segments recycled"
@@ -54,10 +54,10 @@ fn pgbench_runs_on_through_worker_kills_and_upgrades() {
 
 #[test]
 fn observe_becomes_enforce_by_reload_with_no_restart() {
-    let bed = bed_on("data/pg_wal");
-    let mut db = Cluster::new(&bed, &Version::debian());
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
     db.configure("max_wal_size = 1GB");
-    bed.mount(&format!("{PROFILE}mode = 'observe'"));
+    mnt.mount(&format!("{PROFILE}mode = 'observe'"));
     db.start();
     let started = db.sql(STARTED);
     let load = db.pgbench();
@@ -65,18 +65,18 @@ fn observe_becomes_enforce_by_reload_with_no_restart() {
         db.sql("checkpoint");
         // Not the last: a session may still be about to sync that.
         let segment = db.fill(3).swap_remove(1);
-        bed.sh(&format!("rm {segment}")).ok();
+        mnt.sh(&format!("rm {segment}")).ok();
         segment
     };
 
     let observed = rm_needed_segment();
-    assert!(bed.log().contains(&format!("observed, and not stopped: unlink of {observed}")));
-    assert!(bed.list().is_empty() && !bed.path(observed).exists());
+    assert!(mnt.log().contains(&format!("observed, and not stopped: unlink of {observed}")));
+    assert!(mnt.list().is_empty() && !mnt.path(observed).exists());
 
-    bed.set_policy(PROFILE);
-    bed.wg("reload", &[]).ok();
+    mnt.set_policy(PROFILE);
+    mnt.wg("reload", &[]).ok();
     let enforced = rm_needed_segment();
-    assert_eq!(bed.paths("unsafe"), [enforced]);
+    assert_eq!(mnt.paths("unsafe"), [enforced]);
     let transactions = load.finish();
     assert_eq!(db.sql(STARTED), started);
 
@@ -84,4 +84,20 @@ fn observe_becomes_enforce_by_reload_with_no_restart() {
     db.start();
     assert_eq!(db.rows(), 6 * ROWS_PER_SEGMENT);
     db.assert_books_balance(transactions);
+}
+
+#[test]
+fn the_alarm_for_a_finished_segment_settles_at_the_next_checkpoint() {
+    let mnt = mount_on("data/pg_wal");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    mnt.mount(PROFILE);
+    db.start();
+    let segment = db.fill(3).remove(1);
+    // The name of the program counts for nothing.
+    mnt.sh(&format!("cp /bin/rm $BASE/postgres; $BASE/postgres {segment}; not walguard check ."))
+        .ok();
+    db.sql("checkpoint");
+    wait_for("the alarm to settle", || mnt.wg("check", &[]).code == 0);
+    assert!(mnt.list().iter().any(|entry| entry["path"] == *segment && entry["settled"] == true));
+    mnt.wg("log", &[]).says("settled").says("recovery starts at");
 }

@@ -42,6 +42,9 @@ public final class HBaseDriver extends Driver {
         }
         case "create" -> admin.createTable(TableDescriptorBuilder.newBuilder(table(args))
             .setColumnFamily(ColumnFamilyDescriptorBuilder.of(FAMILY)).build());
+        case "create-tracked" -> admin.createTable(TableDescriptorBuilder.newBuilder(table(args))
+            .setValue("hbase.store.file-tracker.impl", "FILE")
+            .setColumnFamily(ColumnFamilyDescriptorBuilder.of(FAMILY)).build());
         case "put" -> put(table(args), Integer.parseInt(args[1]), Integer.parseInt(args[2]));
         case "flush" -> admin.flush(table(args));
         case "compact" -> admin.majorCompact(table(args));

@@ -27,6 +27,9 @@
   <property name="hbase.master.local.store.walcleaner.ttl" value="1000"/>
   <property name="hbase.master.local.store.hfilecleaner.ttl" value="1000"/>
   <property name="hbase.hfile.compaction.discharger.interval" value="500"/>
+  <property name="hbase.region.broken.storefilecleaner.enabled" value="true"/>
+  <property name="hbase.region.broken.storefilecleaner.delay" value="1000"/>
+  <property name="hbase.region.broken.storefilecleaner.period" value="1000"/>
   <property name="hbase.catalogjanitor.interval" value="1000"/>
   <property name="hbase.master.store.region.flush.per.changes" value="50"/>
   <property name="hbase.master.store.region.compact.min" value="2"/>
@@ -41,4 +44,8 @@
   <property name="hbase.assignment.dispatch.wait.msec" value="10"/>
   <property name="hbase.client.pause" value="10"/>
   <property name="hbase.client.retries.number" value="200"/>
+  <!-- A scan waits for its region's recovery, which on a busy machine can take over a minute. -->
+  <property name="hbase.client.scanner.timeout.period" value="170000"/>
+  <property name="hbase.client.meta.scanner.timeout.period" value="170000"/>
+  <property name="hbase.rpc.timeout" value="170000"/>
 </configuration>

@@ -1,7 +1,7 @@
 //! A scratch directory for one test. Whatever is mounted in it goes when the test does.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -12,18 +12,22 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Run, WALGUARD, run, scale, signal, wait_for};
+use super::{Background, Run, WALGUARD, run, scale, signal, wait_for};
 
-pub struct Bed {
+pub struct TestMount {
     /// For everything that is not guarded: policies, logs, sockets.
     pub base: PathBuf,
     /// DIR. A test may point it elsewhere below `base` before it mounts.
     pub dir: PathBuf,
+    /// The real files, if they are not under DIR.
+    pub backing: Option<PathBuf>,
+    /// Where the other hosts of its cluster have the same files.
+    pub peers: Vec<PathBuf>,
     _scratch: TempDir,
     _watchdog: Sender<()>,
 }
 
-impl Bed {
+impl TestMount {
     /// An empty directory, not yet guarded.
     pub fn new() -> Self {
         assert!(
@@ -48,28 +52,28 @@ impl Bed {
                 unmount_below(&watched);
             }
         });
-        Self { base, dir, _scratch: scratch, _watchdog: watchdog }
+        Self { base, dir, backing: None, peers: Vec::new(), _scratch: scratch, _watchdog: watchdog }
     }
 
     /// An empty directory, guarded under this policy. `""` is the default one.
     #[track_caller]
     pub fn guarded(policy: &str) -> Self {
-        let bed = Self::new();
-        bed.mount(policy);
-        bed
+        let mnt = Self::new();
+        mnt.mount(policy);
+        mnt
     }
 
     /// DIR is `base/disk/data`, on a new filesystem of its own in `base/disk.img`.
     #[track_caller]
     pub fn on_disk(mebibytes: u64, mkfs: &str, mount_options: &str) -> Self {
-        let mut bed = Self::new();
-        bed.sh(&format!(
+        let mut mnt = Self::new();
+        mnt.sh(&format!(
             "cd $BASE; truncate -s {mebibytes}M disk.img; {mkfs} -q disk.img; mkdir disk
              mount -o loop,{mount_options} disk.img disk; mkdir disk/data"
         ))
         .ok();
-        bed.dir = bed.base.join("disk/data");
-        bed
+        mnt.dir = mnt.base.join("disk/data");
+        mnt
     }
 
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
@@ -109,6 +113,7 @@ impl Bed {
     pub fn mount_command(&self, binary: impl AsRef<Path>) -> Command {
         let mut command = Command::new(binary.as_ref());
         command.arg("mount").arg(&self.dir).arg("--policy").arg(self.base.join("policy.toml"));
+        command.args(self.backing.iter().flat_map(|real| [Path::new("--backing"), real]));
         command
             .arg("--log")
             .arg(self.base.join("guard.log"))
@@ -159,6 +164,11 @@ impl Bed {
         binary
     }
 
+    #[track_caller]
+    pub fn why(&self, relative: &str) -> Run {
+        run(Command::new(WALGUARD).arg("why").arg(self.path(relative)))
+    }
+
     /// Takes a lease for an hour, and returns its id.
     #[track_caller]
     pub fn lease(&self, glob: &str) -> String {
@@ -194,20 +204,52 @@ impl Bed {
     /// Asserts that nothing has been judged unsafe since the mount, even if it has since healed.
     #[track_caller]
     pub fn assert_no_alarm(&self) {
-        let status = self.status();
-        let alarmed =
-            status["verdicts"].as_array().unwrap().iter().any(|count| count["verdict"] == "unsafe");
-        assert!(!alarmed, "an alarm was raised:\n{}", self.log());
+        for dir in self.peers.iter().chain([&self.dir]) {
+            let status = run(Command::new(WALGUARD).args(["status", "--json"]).arg(dir));
+            let verdicts = status.exits(0).json()["verdicts"].take();
+            let alarmed = verdicts.as_array().unwrap().iter().any(|it| it["verdict"] == "unsafe");
+            assert!(!alarmed, "an alarm was raised:\n{}", self.wg("log", &["--unsafe"]).stdout);
+        }
     }
 
-    /// Runs the restore command that a failing `check` prints.
+    /// Runs the restore in place that a failing `check` prints.
     #[track_caller]
     pub fn restore_as_check_says(&self) {
+        self.do_as_check_says("walguard restore");
+    }
+
+    /// Runs the command with this start that a failing `check` prints, after which `check` passes.
+    #[track_caller]
+    pub fn do_as_check_says(&self, start: &str) {
         let check = self.wg("check", &[]);
-        let command =
-            check.exits(1).stdout.lines().find(|line| line.trim().starts_with("walguard restore"));
-        self.sh(&format!("cd /; {}", command.unwrap())).ok();
+        let command = check
+            .exits(1)
+            .stdout
+            .lines()
+            .find(|line| line.trim().starts_with(start) && !line.contains(" --to "));
+        self.sh(&format!("cd /; {}", command.expect(&check.stdout))).ok();
         self.wg("check", &[]).ok();
+    }
+
+    /// The `safety` that `check` gives.
+    #[track_caller]
+    pub fn safety(&self) -> String {
+        self.wg("check", &["--json"]).exits(1).json()["safety"].as_str().unwrap().into()
+    }
+
+    /// Asserts that a start fails, and changes nothing in DIR.
+    #[track_caller]
+    pub fn assert_refused(&self, starts: impl FnOnce() -> bool) {
+        let describe = || self.sh("find . -printf '%p %i %s %C@\\n' | sort").ok();
+        let before = describe();
+        assert!(!starts() && self.log().contains("is refused its start"));
+        assert_eq!(describe(), before);
+    }
+
+    /// Every name in DIR, with its mode, its owner and a file's bytes.
+    #[track_caller]
+    pub fn tree(&self) -> String {
+        self.sh("find . -name .quarantine -prune -o -printf '%p %M %u\\n' -type f -exec cksum {} + | sort").ok()
     }
 
     pub fn log(&self) -> String {
@@ -233,13 +275,43 @@ impl Bed {
         fs::rename(self.base.join("order"), self.base.join("faults").join(label)).unwrap();
     }
 
+    /// Runs `start`, and returns once a call has stopped at this labelled step. It goes on when
+    /// the file is dropped, and other calls pass the step meanwhile.
+    #[track_caller]
+    pub fn stall<T>(&self, label: &str, start: impl FnOnce() -> T) -> (T, fs::File) {
+        // The step reads its order from this pipe, and so waits until the pipe is closed.
+        let pipe = self.base.join("faults").join(label);
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
+        let (started, mut writer) = (start(), None);
+        wait_for("the call to stall", || {
+            writer =
+                fs::File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&pipe).ok();
+            writer.is_some()
+        });
+        assert!(self.disarm(label));
+        (started, writer.unwrap())
+    }
+
+    /// Runs a script of [`Self::sh`] in the background.
+    pub fn start(&self, script: &str) -> Background {
+        Background::start(&mut self.shell(script))
+    }
+
+    /// The bytes of each entry with this path and verdict, oldest first.
+    #[track_caller]
+    pub fn saved(&self, verdict: &str, path: &str) -> Vec<String> {
+        let entries =
+            self.list().into_iter().filter(|it| it["verdict"] == verdict && it["path"] == path);
+        entries.map(|entry| String::from_utf8(self.stored(&entry)).unwrap()).collect()
+    }
+
     /// Takes a fault back. False if it had already struck.
     pub fn disarm(&self, label: &str) -> bool {
         fs::remove_file(self.base.join("faults").join(label)).is_ok()
     }
 }
 
-impl Drop for Bed {
+impl Drop for TestMount {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();

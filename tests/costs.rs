@@ -1,0 +1,70 @@
+//! What the guard stores grows no faster than the work. The benchmark has the times.
+
+use crate::support::*;
+
+fn number(mnt: &TestMount, script: &str) -> u64 {
+    mnt.sh(script).ok().parse().unwrap()
+}
+
+#[test]
+fn a_deep_tree_takes_a_few_inodes_for_each_of_its_own_and_comes_back_whole() {
+    let mnt = TestMount::guarded("");
+    let describe = "find t -printf '%p %i %m %U %T@\n' | sort | cksum";
+    mnt.sh("(for n in $(seq 40); do mkdir -m 750 t; cd t; mkdir empty; echo $n > file; done)").ok();
+    let before = mnt.sh(describe).ok();
+    mnt.sh("rm -rf t").ok();
+    let entries = mnt.list();
+    assert_eq!(entries.len(), 120);
+    assert!(number(&mnt, "find .quarantine/routine | wc -l") < 3 * 120);
+    mnt.kill_worker();
+    assert_eq!(mnt.list(), entries);
+    mnt.sh("walguard restore . --all --to $BASE/out").ok();
+    assert_eq!(
+        number(&mnt, "find $BASE/out/t -perm 750 -o -name empty -o -name file | wc -l"),
+        120
+    );
+    mnt.wg("restore", &["--all"]).ok();
+    assert_eq!(mnt.sh(describe).ok(), before);
+    assert_eq!(number(&mnt, "find .quarantine/routine -mindepth 1 | wc -l"), 0);
+}
+
+#[test]
+fn renaming_a_leased_directory_again_and_again_does_not_grow_its_lease() {
+    let mnt = TestMount::guarded("");
+    mnt.sh("mkdir d0; touch d0/{early,late}").ok();
+    mnt.wg("lease take", &["d0", "--kind", "archive", "--ttl", "1h", "--quiet"]).ok();
+    mnt.sh("mv d0 d1; rm d1/early; perl -e 'rename qq(d$_), qq(d) . ($_ + 1) or die for 1..999'")
+        .ok();
+    assert!(number(&mnt, "stat -c %s .quarantine/leases.jsonl") < 300 << 10);
+    mnt.kill_worker();
+    assert_eq!(
+        mnt.wg("lease list", &["--json"]).json()[0]["followed"],
+        serde_json::json!(["d1", "d1000"])
+    );
+    mnt.sh("rm d1000/late").ok();
+    mnt.wg("purge", &["--all"]).exits(1).says("d1/early: a lease").says("d1000/late: a lease");
+}
+
+#[test]
+fn the_quarantines_own_folders_count_towards_its_size() {
+    let mnt = TestMount::on_disk(64, "mkfs.ext4 -b 4096", "rw");
+    mnt.mount("");
+    let counted = || mnt.status()["quarantine"]["allocated"].as_u64().unwrap();
+    let real = || {
+        number(
+            &mnt,
+            "find .quarantine/{routine,unsafe} -mindepth 1 -printf '%b\n' | awk '{ n += $1 * 512 } END { print n + 0 }'",
+        )
+    };
+    mnt.lease("d/1");
+    mnt.sh("mkdir d; touch d/{1..600}; for n in $(seq 100); do rm d/$n; done; rm -r d; walguard dismiss . --all").ok();
+    assert!(real() > 800 << 10);
+    assert_eq!(counted(), real());
+    mnt.kill_worker();
+    wait_for("the next worker's count", || counted() == real());
+
+    mnt.set_policy("[quarantine]\nmax_size = '100KiB'");
+    mnt.wg("reload", &[]).ok();
+    wait_for("the eviction", || counted() <= 100 << 10);
+    assert!(mnt.list().len() > 500 && counted() == real());
+}

@@ -1,0 +1,59 @@
+import java.time.Duration;
+import java.util.*;
+import org.apache.kafka.clients.admin.*;
+import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.*;
+import org.apache.kafka.common.serialization.*;
+
+/** KafkaClient ADDRESS COMMAND..., where a command is count, or VERB:TOPIC[:ARGUMENT]. */
+public class KafkaClient {
+    public static void main(String[] arguments) throws Exception {
+        Map<String, Object> settings = Map.of("bootstrap.servers", arguments[0], "enable.metrics.push", false);
+        try (Admin admin = Admin.create(settings)) {
+            for (String command : Arrays.copyOfRange(arguments, 1, arguments.length)) {
+                String[] words = command.split(":");
+                switch (words[0]) {
+                    case "create" -> create(admin, words);
+                    case "add" -> add(settings, words[1], Integer.parseInt(words[2]));
+                    case "delete" -> admin.deleteTopics(List.of(words[1])).all().get();
+                    case "trim" -> admin.deleteRecords(Map.of(new TopicPartition(words[1], 0),
+                            RecordsToDelete.beforeOffset(Long.parseLong(words[2])))).all().get();
+                    case "count" -> System.out.println(count(admin, settings, words[1].split(",")));
+                    default -> throw new IllegalArgumentException(command);
+                }
+            }
+        }
+    }
+
+    static void create(Admin admin, String[] words) throws Exception {
+        Map<String, String> options = new HashMap<>();
+        for (String option : Arrays.copyOfRange(words, 2, words.length)) {
+            options.put(option.split("=")[0], option.split("=")[1]);
+        }
+        admin.createTopics(List.of(new NewTopic(words[1], 1, (short) 1).configs(options))).all().get();
+    }
+
+    static void add(Map<String, Object> settings, String topic, int count) throws Exception {
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            for (int n = 0; n < count; n++) {
+                producer.send(new ProducerRecord<>(topic, "key" + n % 3, "x".repeat(500))).get();
+            }
+        }
+    }
+
+    static int count(Admin admin, Map<String, Object> settings, String[] topics) throws Exception {
+        Set<String> known = admin.listTopics().names().get();
+        var partitions = Arrays.stream(topics).filter(known::contains).map(it -> new TopicPartition(it, 0)).toList();
+        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            consumer.assign(partitions);
+            if (!partitions.isEmpty()) consumer.seekToBeginning(partitions);
+            var ends = consumer.endOffsets(partitions);
+            int count = 0;
+            while (partitions.stream().anyMatch(it -> consumer.position(it) < ends.get(it))) {
+                count += consumer.poll(Duration.ofMillis(100)).count();
+            }
+            return count;
+        }
+    }
+}

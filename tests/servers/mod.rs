@@ -1,0 +1,6 @@
+//! What real servers have around a guard: other users, namespaces, containers and filesystems.
+
+mod containers;
+mod filesystems;
+mod namespaces;
+mod users;
