@@ -29,6 +29,14 @@ pub struct Status {
     pub large_listings: usize,
     pub requests: BTreeMap<String, u64>,
     pub delete_latency: Latency,
+    pub cluster: Option<Cluster>,
+}
+
+#[derive(Deserialize)]
+pub struct Cluster {
+    pub etcd: Option<String>,
+    pub etcd_requests: u64,
+    pub sweeper: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +47,8 @@ pub struct Leases {
 #[derive(Deserialize)]
 pub struct Quarantine {
     pub entries: usize,
+    pub r#unsafe: usize,
+    pub allocated: usize,
     pub indexing: bool,
 }
 
@@ -67,10 +77,10 @@ impl Guard {
         Self::mount(bench, &dir, "", &[]).map(|_| dir)
     }
 
-    /// `walguard VERB DIR`.
+    /// `walguard VERB DIR`, where the verb may be two words.
     pub fn command(&self, verb: &str) -> Command {
         let mut command = Command::new(&self.binary);
-        command.arg(verb).arg(&self.dir);
+        command.args(verb.split(' ')).arg(&self.dir);
         command
     }
 

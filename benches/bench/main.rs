@@ -2,12 +2,14 @@
 //!
 //! Nothing here passes or fails on a time. Tables go to standard output, progress to standard error.
 
+mod cluster;
 mod figures;
 mod guard;
 mod machine;
 mod mounts;
 mod pause;
 mod populate;
+mod readers;
 mod run;
 mod scale;
 mod speed;
@@ -59,12 +61,18 @@ struct Args {
 enum Section {
     /// Throughput and latency, against the bare directory and other FUSE layers
     Speed,
+    /// pgbench, with and without a check of the archive
+    Archive,
     /// How long a writer waits while the worker is killed or upgraded
     Pause,
     /// Costs with up to a million files or entries
     Scale,
     /// The time of one verdict among many leases and rules
     Verdict,
+    /// A delete under each profile that reads the daemon's files
+    Readers,
+    /// 3 and 16 guards on one directory against one alone, and their load on etcd
+    Cluster,
 }
 
 /// What every section works with.
@@ -118,9 +126,12 @@ fn measure(args: Args) -> Result<()> {
         let started = Instant::now();
         match section {
             Section::Speed => speed::measure(&bench, &args.speed),
+            Section::Archive => speed::archive::measure(&bench, args.speed.pg_scale),
             Section::Pause => pause::measure(&bench, &args.pause),
             Section::Scale => scale::measure(&bench, &args.scale),
             Section::Verdict => verdict::measure(&bench, &args.verdict),
+            Section::Readers => readers::measure(&bench),
+            Section::Cluster => cluster::measure(&bench),
         }?;
         eprintln!("{} took {:.0?}", name_of(section), started.elapsed());
     }

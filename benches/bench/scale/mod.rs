@@ -1,6 +1,7 @@
 //! Whether costs stay flat as files and entries grow in number.
 
 mod bulk;
+mod cost;
 mod growth;
 mod segments;
 
@@ -24,12 +25,15 @@ pub struct Options {
     /// The numbers of files and entries for `growth`
     #[arg(long, value_delimiter = ',', default_value = "1000,100000,1000000", value_parser = parse_count)]
     sizes: Vec<usize>,
-    /// The number of entries or segments for the other parts
+    /// The number of entries or segments for `restore`, `removal` and `segments`
     #[arg(long, default_value_t = 100_000, value_parser = parse_count)]
     bulk: usize,
     /// How long a writer is timed before an expiry or a purge, and after it
     #[arg(long, default_value = "3", value_name = "SECONDS", value_parser = parse_seconds)]
     window: Duration,
+    /// The smaller number of levels and renames for `cost`, whose other sizes are in proportion
+    #[arg(long, default_value_t = 400, value_parser = parse_count)]
+    base: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -42,6 +46,8 @@ enum Part {
     Removal,
     /// Deletes in one large directory, under a rule with a wildcard
     Segments,
+    /// Deep trees, directory renames, hard links and single deletes, at one size and at ten times it
+    Cost,
 }
 
 pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
@@ -55,5 +61,6 @@ pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
         Part::Restore => bulk::list_and_restore(bench, options.bulk),
         Part::Removal => bulk::remove_beside_writer(bench, options.bulk, options.window),
         Part::Segments => segments::measure(bench, options.bulk),
+        Part::Cost => cost::measure(bench, options.base),
     })
 }

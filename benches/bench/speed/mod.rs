@@ -1,6 +1,9 @@
 //! The same work on the bare directory and through each FUSE layer, in interleaved rounds.
 
-mod postgres;
+pub mod archive;
+mod cgroup;
+mod mariadb;
+pub mod postgres;
 mod report;
 mod target;
 mod work;
@@ -30,7 +33,7 @@ pub struct Options {
     seconds: Duration,
     /// pgbench's scale factor
     #[arg(long, default_value_t = 8, value_parser = parse_count)]
-    pg_scale: usize,
+    pub pg_scale: usize,
 }
 
 /// One workload on one target.
@@ -54,9 +57,11 @@ pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
     let chosen = |work: &Work| options.workloads.is_empty() || options.workloads.contains(work);
     let works: Vec<Work> = Work::value_variants().iter().copied().filter(chosen).collect();
 
-    let needs_postgres = works.iter().any(|work| work.needs_postgres());
+    let needs_postgres = works.iter().any(|work| work.pgbench().is_some());
     let template = needs_postgres.then(|| Template::new(bench, options.pg_scale)).transpose()?;
-    let targets = layers.iter().map(|&layer| Target::new(bench, layer, template.as_ref()));
+    let has_mariadb = works.contains(&Work::Mariadb);
+    let targets =
+        layers.iter().map(|&layer| Target::new(bench, layer, template.as_ref(), has_mariadb));
     let targets = targets.collect::<Result<Vec<_>>>()?;
 
     let mut results = Vec::new();
@@ -77,6 +82,7 @@ fn interleave(
     targets.iter().try_for_each(|target| work.prepare(target))?;
     let mut all: Vec<Series> = targets.iter().map(|_| Series::default()).collect();
     for round in 0..bench.rounds(work.rounds()) {
+        std::thread::sleep(work.rest());
         for index in shuffled(targets.len(), round) {
             let (target, series) = (&targets[index], &mut all[index]);
             run::go_on()?;

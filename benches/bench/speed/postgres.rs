@@ -42,7 +42,13 @@ impl Template {
         Ok(Self { home })
     }
 
-    pub fn start(&self, bench: &Bench, name: &str, target: &Path) -> Result<Server> {
+    pub fn start(
+        &self,
+        bench: &Bench,
+        name: &str,
+        target: &Path,
+        settings: &str,
+    ) -> Result<Server> {
         let home = make_home(bench, name)?;
         let (link, wal) = (home.join("data/pg_wal"), target.join("pg_wal"));
         run::output(Command::new("cp").arg("-a").arg(self.home.join("data")).arg(&home))?;
@@ -54,6 +60,7 @@ impl Template {
                 copy_by_pages(&segment.path(), &wal.join(segment.file_name()))?;
             }
         }
+        fs::write(home.join("data/postgresql.auto.conf"), format!("{SETTINGS}{settings}"))?;
         give_to_postgres(&wal)?;
         fs::remove_dir_all(&link)?;
         symlink(wal, link)?;
@@ -81,6 +88,18 @@ impl Server {
         let mut command = program(&self.home, "pgbench");
         command.arg("--host").arg(&self.home).arg("--no-vacuum");
         command
+    }
+
+    pub fn set_sync_method(&self, method: &str) -> Result<()> {
+        let set = format!("ALTER SYSTEM SET wal_sync_method = {method}");
+        let mut psql = program(&self.home, "psql");
+        run::output(psql.arg("--host").arg(&self.home).args([
+            "-c",
+            &set,
+            "-c",
+            "SELECT pg_reload_conf()",
+        ]))
+        .map(drop)
     }
 
     /// Runs pgbench's default transaction.
@@ -128,12 +147,12 @@ fn make_home(bench: &Bench, name: &str) -> Result<PathBuf> {
     give_to_postgres(&home).map(|()| home)
 }
 
-fn give_to_postgres(dir: &Path) -> Result<()> {
+pub fn give_to_postgres(dir: &Path) -> Result<()> {
     run::output(Command::new("chown").args(["-R", "postgres:"]).arg(dir)).map(drop)
 }
 
 /// One of PostgreSQL's programs, as its user, and deaf to the caller's `PG*` variables.
-fn program(home: &Path, name: &str) -> Command {
+pub fn program(home: &Path, name: &str) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--reuid=postgres", "--regid=postgres", "--init-groups", name]);
     command.current_dir(home).env_clear().env("PATH", search_path());

@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use parking_lot::Mutex;
+
+use super::cgroup::Cgroup;
+use super::mariadb::MariaDb;
 use super::postgres::{Server, Template};
 use crate::guard::Guard;
 use crate::mounts::{BINDFS, MERGERFS, Mount};
@@ -15,6 +19,8 @@ pub enum Layer {
     BareAgain,
     /// With its default policy
     Walguard,
+    /// walguard in a cgroup with a CPU share of its own
+    OwnCgroup,
     /// walguard with --no-spin
     NoSpin,
     /// walguard with --no-passthrough
@@ -29,6 +35,7 @@ impl Layer {
             Self::Bare => "bare",
             Self::BareAgain => "bare again",
             Self::Walguard => "walguard",
+            Self::OwnCgroup => "in its own cgroup",
             Self::NoSpin => "`--no-spin`",
             Self::NoPassthrough => "`--no-passthrough`",
             Self::Mergerfs => "mergerfs",
@@ -36,7 +43,7 @@ impl Layer {
         }
     }
 
-    /// Spinning changes no request.
+    /// Scheduling changes no request.
     pub fn shows_requests(self) -> bool {
         matches!(self, Self::Walguard | Self::NoPassthrough)
     }
@@ -48,14 +55,21 @@ impl Layer {
 
 pub struct Target {
     pub dir: PathBuf,
-    // Dropped in this order: the server before the mount that it uses.
-    pub server: Option<Server>,
+    // Dropped in this order: the servers before the mount that they use.
+    server: Option<Server>,
+    pub mariadb: Option<Mutex<MariaDb>>,
     guard: Option<Guard>,
+    _cgroup: Option<Cgroup>,
     _peer: Option<Mount>,
 }
 
 impl Target {
-    pub fn new(bench: &Bench, layer: Layer, postgres: Option<&Template>) -> Result<Self> {
+    pub fn new(
+        bench: &Bench,
+        layer: Layer,
+        postgres: Option<&Template>,
+        has_mariadb: bool,
+    ) -> Result<Self> {
         let name = name_of(&layer);
         let dir = bench.dir(&name)?;
         let guard = |flags| Guard::mount(bench, &dir, "", flags);
@@ -63,7 +77,7 @@ impl Target {
             |options| Mount::peer(&name, options, &bench.dir(&format!("{name}-real"))?, &dir);
         let (guard, peer) = match layer {
             Layer::Bare | Layer::BareAgain => (None, None),
-            Layer::Walguard => (Some(guard(&[])?), None),
+            Layer::Walguard | Layer::OwnCgroup => (Some(guard(&[])?), None),
             Layer::NoSpin => (Some(guard(&["--no-spin"])?), None),
             Layer::NoPassthrough => (Some(guard(&["--no-passthrough"])?), None),
             Layer::Mergerfs => (None, Some(peer(MERGERFS)?)),
@@ -74,8 +88,16 @@ impl Target {
         {
             println!("\nKernel passthrough is not available here, so walguard runs without it.");
         }
-        let server = postgres.map(|template| template.start(bench, &name, &dir)).transpose()?;
-        Ok(Self { dir, server, guard, _peer: peer })
+        let server = postgres.map(|template| template.start(bench, &name, &dir, "")).transpose()?;
+        let mariadb =
+            has_mariadb.then(|| MariaDb::start(bench, &name, &dir).map(Mutex::new)).transpose()?;
+        let apart = guard.as_ref().filter(|_| layer == Layer::OwnCgroup);
+        let cgroup = apart.map(|guard| Cgroup::around(guard.status()?.worker_pid)).transpose()?;
+        Ok(Self { dir, server, mariadb, guard, _cgroup: cgroup, _peer: peer })
+    }
+
+    pub fn postgres(&self) -> Result<&Server> {
+        Ok(self.server.as_ref().ok_or("PostgreSQL was not started")?)
     }
 
     /// The FUSE requests so far, by kind. Only walguard counts them.

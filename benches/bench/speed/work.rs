@@ -7,6 +7,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -29,9 +32,23 @@ pub enum Work {
     Pgbench8,
     #[value(name = "pgbench-1")]
     Pgbench1,
+    #[value(name = "pgbench-8-dsync")]
+    Pgbench8Dsync,
+    #[value(name = "pgbench-1-dsync")]
+    Pgbench1Dsync,
+    Mariadb,
     DbBench,
     Churn,
+    Open,
+    Absent,
+    AbsentAgain,
+    List,
+    BusyOverwrite,
+    BusyChurn,
 }
+
+const LISTED_DIRS: usize = 5;
+const LISTED_FILES: usize = 2000;
 
 /// One turn on one target. Starting a program and opening its files are not in it.
 pub struct Sample {
@@ -54,26 +71,49 @@ impl Work {
             Self::Pgbench8 => "pgbench, 8 clients",
             Self::Pgbench1 => "pgbench, 1 client",
             Self::DbBench => "db_bench with sync",
+            Self::Pgbench8Dsync => "pgbench, 8 clients, `open_datasync`",
+            Self::Pgbench1Dsync => "pgbench, 1 client, `open_datasync`",
+            Self::Mariadb => "MariaDB commits, 1 client",
             Self::Churn => "create + write + close + unlink",
+            Self::Open => "open + close",
+            Self::Absent => "stat of a new absent name",
+            Self::AbsentAgain => "stat of one absent name",
+            Self::List => "list and stat 2,000 files",
+            Self::BusyOverwrite => "overwrite + fdatasync, all cores busy",
+            Self::BusyChurn => "create to unlink, all cores busy",
         }
     }
 
     /// Many short turns even out a disk's moods best, but starting a program takes time.
     pub fn rounds(self) -> usize {
         match self {
-            _ if self.is_own_loop() => 75,
-            Self::Pgbench8 | Self::Pgbench1 | Self::DbBench => 21,
+            Self::Append | Self::Overwrite | Self::FourWriters | Self::Churn => 75,
+            Self::DbBench | Self::List => 15,
+            _ if self.pgbench().is_some() => 15,
             _ => 35,
         }
     }
 
-    /// Whether a turn is nothing but its operations.
-    pub fn is_own_loop(self) -> bool {
-        matches!(self, Self::Append | Self::Overwrite | Self::FourWriters | Self::Churn)
+    /// Before each round, so that the kernel has forgotten what the last one listed.
+    pub fn rest(self) -> Duration {
+        if self == Self::List { Duration::from_millis(1100) } else { Duration::ZERO }
     }
 
-    pub fn needs_postgres(self) -> bool {
-        matches!(self, Self::Pgbench8 | Self::Pgbench1)
+    /// Whether a turn is nothing but its operations.
+    pub fn is_own_loop(self) -> bool {
+        use Work::*;
+        matches!(self, Append | Overwrite | FourWriters | Mariadb | Churn | Open | Absent | List)
+    }
+
+    /// Its clients, and its `wal_sync_method`.
+    pub fn pgbench(self) -> Option<(usize, &'static str)> {
+        match self {
+            Self::Pgbench8 => Some((8, "fdatasync")),
+            Self::Pgbench1 => Some((1, "fdatasync")),
+            Self::Pgbench8Dsync => Some((8, "open_datasync")),
+            Self::Pgbench1Dsync => Some((1, "open_datasync")),
+            _ => None,
+        }
     }
 
     fn path(self, target: &Target) -> PathBuf {
@@ -91,28 +131,46 @@ impl Work {
     /// What happens once, before the rounds.
     pub fn prepare(self, target: &Target) -> Result<()> {
         let path = self.path(target);
-        match self {
-            Self::Append => Ok(fs::write(path, [])?),
-            Self::DbBench | Self::Churn => Ok(fs::create_dir(path)?),
+        if let Some((_, method)) = self.pgbench() {
+            target.postgres()?.set_sync_method(method)?;
             // A turn that is not counted, to warm the server's buffers.
-            Self::Pgbench8 | Self::Pgbench1 => self.run(target, Duration::from_secs(1)).map(drop),
+            return self.run(target, Duration::from_secs(1)).map(drop);
+        }
+        match self {
+            Self::Append | Self::Open => Ok(fs::write(path, [])?),
+            Self::DbBench | Self::Churn | Self::BusyChurn => Ok(fs::create_dir(path)?),
+            Self::Mariadb | Self::Absent | Self::AbsentAgain => Ok(()),
+            Self::List => {
+                (0..LISTED_DIRS).try_for_each(|dir| fill_dir(&path.join(dir.to_string())))
+            }
             _ => fill_segment(&path, self.write_size()),
         }
     }
 
     pub fn run(self, target: &Target, turn: Duration) -> Result<Sample> {
         let (path, whole_seconds) = (self.path(target), turn.as_secs_f64().ceil() as u64);
-        let server = || target.server.as_ref().ok_or("PostgreSQL was not started");
         match self {
             Self::Append => append(&path, turn),
             Self::Overwrite => overwrite(&path, 1, turn),
             Self::FourWriters => overwrite(&path, 4, turn),
             Self::Dsync => fio(&path, self.write_size(), "dsync", turn),
             Self::LargeWrite | Self::Buffered => fio(&path, self.write_size(), "none", turn),
-            Self::Pgbench8 => server()?.transact(8, whole_seconds),
-            Self::Pgbench1 => server()?.transact(1, whole_seconds),
+            Self::Pgbench8 | Self::Pgbench8Dsync => target.postgres()?.transact(8, whole_seconds),
+            Self::Pgbench1 | Self::Pgbench1Dsync => target.postgres()?.transact(1, whole_seconds),
+            Self::Mariadb => {
+                let mut server = target.mariadb.as_ref().ok_or("MariaDB was not started")?.lock();
+                sample(turn, || server.commit())
+            }
             Self::DbBench => db_bench(&path, whole_seconds),
             Self::Churn => churn(&path, turn),
+            Self::Open => sample(turn, || File::open(&path).map(drop)),
+            Self::Absent => {
+                sample(turn, || fs::exists(target.dir.join(segment(fastrand::usize(..)))).map(drop))
+            }
+            Self::AbsentAgain => sample(turn, || fs::exists(&path).map(drop)),
+            Self::List => list(&path),
+            Self::BusyOverwrite => on_busy_cores(|| overwrite(&path, 1, 2 * turn)),
+            Self::BusyChurn => on_busy_cores(|| churn(&path, 2 * turn)),
         }
     }
 }
@@ -150,6 +208,38 @@ fn churn(dir: &Path, turn: Duration) -> Result<Sample> {
         number += 1;
         let path = dir.join(segment(number));
         fs::write(&path, RECORD).and_then(|()| fs::remove_file(&path))
+    })
+}
+
+fn fill_dir(dir: &Path) -> Result<()> {
+    fs::create_dir_all(dir)?;
+    Ok((0..LISTED_FILES).try_for_each(|number| fs::write(dir.join(segment(number)), []))?)
+}
+
+/// Each directory once, with each file's stat as its name comes, as `ls -l` does.
+fn list(dirs: &Path) -> Result<Sample> {
+    let list = |dir: usize| {
+        let mut files = fs::read_dir(dirs.join(dir.to_string()))?;
+        files.try_for_each(|file| file?.metadata().map(drop))
+    };
+    let times = (0..LISTED_DIRS).map(|dir| run::time(|| list(dir))).collect::<io::Result<_>>()?;
+    Ok(Sample::of(&[times]))
+}
+
+/// Beside a thread for each core that never sleeps.
+fn on_busy_cores(work: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
+    let (cores, is_over) = (thread::available_parallelism()?.get(), AtomicBool::new(false));
+    thread::scope(|scope| {
+        for _ in 0..cores {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
+        }
+        let sample = work();
+        is_over.store(true, Relaxed);
+        sample
     })
 }
 
