@@ -1,7 +1,8 @@
-//! Has fuser read its requests into shared memory, where they outlive this process.
+//! The buffers that fuser reads requests into, made so that a kill at any moment loses none.
 //!
 //! fuser makes each thread's buffer for itself, so the only say that we have is the allocator's.
-//! The kernel then writes a request there before it counts as read, which leaves no gap.
+//! Where the kernel cannot send a request again, the buffer is in memory that outlives this process.
+//! The kernel writes a request there before it counts as read, which leaves no gap.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io;
@@ -62,18 +63,20 @@ fn map_buffer() -> Option<*mut u8> {
             .ok()?;
     let claim =
         |owner: &AtomicUsize| owner.compare_exchange(FREE, buffer.addr(), AcqRel, Relaxed).is_ok();
-    if let Some((file, start)) = FILE.get()
-        && let Some(slot) = OWNERS.iter().position(claim)
-    {
-        // The kernel faults in no page for a process that is being killed. It would fail the request.
-        let (flags, offset) = (
-            MapFlags::SHARED | MapFlags::FIXED | MapFlags::POPULATE,
-            start + (slot * SLOT_BYTES) as u64,
-        );
-        // SAFETY: this replaces only pages that were mapped just above, and that nobody has seen.
-        unsafe { mmap(buffer, SLOT_BYTES, access, flags, file, offset) }.ok()?;
-    }
-    Some(buffer.cast())
+    let slot = FILE.get().and_then(|file| Some((file, OWNERS.iter().position(claim)?)));
+    // The kernel faults in no page for a process that is being killed, and fails the request with
+    // EIO. So the pages are there beforehand, and shared, since a fork would write-protect them.
+    let flags = MapFlags::SHARED | MapFlags::FIXED | MapFlags::POPULATE;
+    // SAFETY: this replaces only pages that were mapped just above, and that nobody has seen.
+    let head = unsafe {
+        match slot {
+            Some(((file, start), slot)) => {
+                mmap(buffer, SLOT_BYTES, access, flags, file, start + (slot * SLOT_BYTES) as u64)
+            }
+            None => mmap_anonymous(buffer, SLOT_BYTES, access, flags),
+        }
+    };
+    Some(head.ok()?.cast())
 }
 
 fn is_buffer(layout: Layout) -> bool {

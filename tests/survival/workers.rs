@@ -178,6 +178,33 @@ fn harass_a_storm(arguments: fn(&TestMount) -> &'static [&'static str]) {
 }
 
 #[test]
+fn a_worker_that_is_killed_as_it_reads_its_first_request_fails_no_call() {
+    let mnt = TestMount::guarded("");
+    let status = mnt.status();
+    let (supervisor, old) = (&status["supervisor_pid"], &status["worker_pid"]);
+    let core = rustix::thread::sched_getcpu();
+    // The request wakes the worker, which a real-time loop keeps off its core until it is killed.
+    let script = format!(
+        r#"cd /; kill -9 {old}
+        has_new_reader() {{
+            for new in $(cat /proc/{supervisor}/task/*/children); do
+                [ $new != {old} ] && grep -qs fuse_dev /proc/$new/task/*/wchan && return
+            done
+            false
+        }}
+        until has_new_reader; do sleep 0.05; done
+        # It fails if a thread ends meanwhile.
+        until taskset -acp {core} $new >/dev/null; do :; done
+        (until [ -e $BASE/go ]; do sleep 0.01; done; exec stat -f $DIR) &
+        taskset -c {core} chrt -f 1 bash -c ': >$BASE/go
+            until read -r at </proc/$0/wchan; [[ $at = *request* ]] || ((SECONDS > 2)); do :; done
+            kill -9 $1' $! $new
+        wait $!"#
+    );
+    mnt.sh(&script).ok();
+}
+
+#[test]
 fn an_fsync_error_is_not_lost_with_the_worker_that_saw_it() {
     let mnt = on_breakable_disk(&[]);
     let mut log = File::create(mnt.path("log")).unwrap();
