@@ -32,6 +32,7 @@ pub(super) struct FileFacts<'a> {
     stat: OnceCell<Option<Stat>>,
     program: OnceCell<Option<OsString>>,
     holding: OnceCell<Holding>,
+    crashed: OnceCell<Option<Timestamp>>,
     confirmed: OnceCell<()>,
 }
 
@@ -61,9 +62,9 @@ impl<'a> FileFacts<'a> {
     }
 
     fn new(engine: &'a Engine<'a>, case: Case<'a>, ino: u64) -> Self {
-        let (stat, program, holding, confirmed) = Default::default();
+        let (stat, program, holding, crashed, confirmed) = Default::default();
         let (op, deleter, entry) = (Some(case.op), None, None);
-        Self { case, engine, op, ino, deleter, entry, stat, program, holding, confirmed }
+        Self { case, engine, op, ino, deleter, entry, stat, program, holding, crashed, confirmed }
     }
 
     /// Whether a rule has asked who has it open, and found only readers.
@@ -167,8 +168,10 @@ impl Facts for FileFacts<'_> {
     fn crashed(&self) -> Option<Timestamp> {
         let Sources { backing, observed, .. } = self.engine.sources;
         let (stat, elsewhere) = (self.stat()?, &observed.holders.elsewhere);
-        let with_its_host = elsewhere.dead_writer(stat, self.case.path).map(|(_, then)| then);
-        observed.crashed(backing, stat, self.case.now).max(with_its_host)
+        *self.crashed.get_or_init(|| {
+            let with_its_host = elsewhere.dead_writer(stat, self.case.path).map(|(_, then)| then);
+            observed.crashed(backing, stat, self.case.now).max(with_its_host)
+        })
     }
 
     fn deleter_has_recovered(&self) -> bool {
