@@ -4,7 +4,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::volume::{Volume, audit, rebuilds, reclaim, sharing, upkeep};
+use crate::volume::{Settler, Volume, audit, rebuilds, reclaim, sharing, upkeep};
 
 /// Passthrough writes are invisible, so a filling disk is noticed only by looking.
 const TICK: Duration = Duration::from_millis(100);
@@ -36,12 +36,12 @@ pub fn reclaim_space(volume: &Volume) {
 
 pub fn do_chores(volume: &Volume) {
     let (mut saved_writers, mut failure) = (Vec::new(), Failure::default());
-    let (mut next_save, mut unsettled) = (Instant::now(), Vec::new());
+    let (mut next_save, mut settler) = (Instant::now(), Settler::default());
     for round in 1.. {
         let mut done = upkeep::sync(volume);
         sleep(CHORES_EVERY);
         upkeep::tidy(volume);
-        done = done.and(rebuilds::review(volume)).and(upkeep::settle(volume, &mut unsettled));
+        done = done.and(rebuilds::review(volume)).and(settler.take_turn(volume));
         if round % MOVES_EVERY == 0 {
             rebuilds::release_moved(volume);
         }

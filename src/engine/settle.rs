@@ -7,6 +7,19 @@ use crate::policy::{Facts, Op, Rule, Truth};
 use crate::quarantine::Entry;
 
 impl Engine<'_> {
+    /// Whether any evidence could settle it under this policy. It asks nothing of the disk.
+    pub fn may_settle(&self, entry: &Entry) -> bool {
+        entry.folder.held_for.is_none()
+            && (entry.cause.read_inode.is_some()
+                || self.is_leased_only_by(entry, |rule| rule.reader().is_some())
+                || self.is_leased_only_by(entry, Rule::trusts_writer))
+    }
+
+    fn is_leased_only_by(&self, entry: &Entry, is_of_kind: impl Fn(&Rule) -> bool) -> bool {
+        let is_such = |name: &String| self.rules.policy.rule(name).is_some_and(&is_of_kind);
+        !entry.cause.leases.is_empty() && entry.cause.leases.iter().all(is_such)
+    }
+
     /// The evidence, as escaped text.
     pub fn why_settled(&self, entry: &Entry) -> Option<String> {
         let why = self.closed_by_readers(entry).or_else(|| self.passed_by_daemon(entry));
@@ -23,11 +36,8 @@ impl Engine<'_> {
 
     /// A daemon's first act under the guard may be to clear an old file away.
     fn deleted_by_first_writer(&self, entry: &Entry) -> Option<String> {
-        let (Sources { backing, quarantine, observed, .. }, leases) =
-            (self.sources, &entry.cause.leases);
-        let is_by_writer =
-            |name: &String| self.rules.policy.rule(name).is_some_and(Rule::trusts_writer);
-        if entry.cause.op != Op::Unlink || leases.is_empty() || !leases.iter().all(is_by_writer) {
+        let Sources { backing, quarantine, observed, .. } = self.sources;
+        if entry.cause.op != Op::Unlink || !self.is_leased_only_by(entry, Rule::trusts_writer) {
             return None;
         }
         let stat = quarantine.home.dir.stat(entry.stored()).ok()?;

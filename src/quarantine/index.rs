@@ -62,6 +62,8 @@ pub(super) struct Index {
     pub arriving: Option<PathBuf>,
     /// While the scan runs: entries that have left, which it may have seen and must not add.
     pub departed: Option<FxHashSet<EntryId>>,
+    /// See [`super::Quarantine::unsafe_revision`].
+    pub unsafe_revision: u64,
     pub totals: Totals,
 }
 
@@ -77,6 +79,7 @@ impl Index {
 
     pub fn insert(&mut self, entry: Arc<Entry>) {
         self.remove(entry.id);
+        self.unsafe_revision += u64::from(entry.tier == Tier::Unsafe);
         self.by_age[entry.tier as usize].insert((entry.since, entry.id));
         self.by_path[entry.tier as usize].insert((entry.path.clone(), entry.id));
         self.by_inode.insert((entry.ino, entry.id));

@@ -236,8 +236,14 @@ impl Quarantine {
         self.cursors.lock().pass_over(candidate);
     }
 
-    /// Has eviction look again at entries that had to stay, because a reason has ended.
+    /// Has eviction and settling look again at entries that had to stay, because a reason has ended.
     pub fn reconsider(&self) {
         *self.cursors.lock() = Cursors::default();
+        self.index.lock().unsafe_revision += 1;
+    }
+
+    /// Grows when an unsafe entry comes or changes, and with each [`Self::reconsider`].
+    pub fn unsafe_revision(&self) -> u64 {
+        self.index.lock().unsafe_revision
     }
 }

@@ -2,22 +2,19 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Volume, observe, reclaim, report, settings};
+use super::{Volume, observe, report, settings};
 use crate::backing::Handle;
 use crate::evidence::Writer;
 use crate::policy::Condition;
 use crate::policy::units::age;
-use crate::quarantine::{Entry, Tier};
-use crate::sys::{self, Stat};
-use crate::text::escaped;
+use crate::quarantine::Tier;
+use crate::sys::Stat;
 
 /// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
 const MEMORY_OF_ENDS: Duration = Duration::from_secs(30 * 86_400);
 const LONGEST_RENAME: Duration = Duration::from_secs(600);
-/// The time for settling in each round of chores.
-const LONGEST_SETTLING: Duration = Duration::from_millis(20);
 const SCAN_RETRY: Duration = Duration::from_secs(10);
 
 /// Indexes the quarantine and mends what a crash left. Takes seconds for a million entries.
@@ -46,32 +43,6 @@ pub fn measure_open_entries(volume: &Volume) {
     if volume.quarantine.totals().entries > 0 {
         volume.backing.handles.all().iter().for_each(|handle| observe::written(volume, handle));
     }
-}
-
-/// Dismisses the unsafe entries that evidence shows to be needed no more. `backlog` has those that
-/// the last call had no time for.
-pub fn settle(volume: &Volume, backlog: &mut Vec<Arc<Entry>>) -> io::Result<()> {
-    let (quarantine, started) = (&volume.quarantine, Instant::now());
-    if !volume.is_sweeper() {
-        return Ok(());
-    }
-    if backlog.is_empty() && quarantine.has_unsafe() {
-        *backlog = quarantine.entries(Tier::Unsafe);
-        backlog.reverse();
-    }
-    while started.elapsed() < LONGEST_SETTLING
-        && let Some(entry) = backlog.pop()
-    {
-        if let Some(why) = volume.engine().why_settled(&entry)
-            && quarantine.is_current(&entry)
-            && !volume.restoring.contains(&entry.id)
-            && sys::optional(reclaim::dismiss(volume, &entry, Some(&why)))?.is_some()
-        {
-            log::info!("the alarm for {} has settled: {why}", escaped(entry.path()));
-            quarantine.reconsider();
-        }
-    }
-    Ok(())
 }
 
 /// Makes the quarantine's recent changes durable, and sets aside what a full disk has used up.
