@@ -50,9 +50,11 @@ impl Restoring<'_> {
 
     /// For any file under this profile. A daemon that was running has it open, or has not missed it.
     pub fn unless_started(&self, profile: &str) -> Option<Judgement> {
-        let is_intact = self.is_free() && self.is_watched() && !self.has_started;
-        (self.policy.profile == profile)
-            .then(|| self.doubt_of_foreign_files().or(is_intact.then_some(Judgement::Intact)))?
+        if self.policy.profile != profile {
+            return None;
+        }
+        let is_intact = self.is_watched() && !self.has_started && self.is_free();
+        self.doubt_of_foreign_files().or(is_intact.then_some(Judgement::Intact))
     }
 
     pub fn is_made_since(&self, path: &Path) -> bool {
