@@ -185,8 +185,9 @@ fn on_three_hosts_no_row_is_lost_and_normal_work_raises_no_alarm() {
 /// Returns the file that snapshot `s` needs.
 fn truncate_after_a_split(policy: Option<&str>) -> (Cluster, String) {
     let (mut cluster, _, _) = start(policy);
-    // The janitor archives a split's parent, by default every five minutes.
-    cluster.ask_all(&["stop-janitor", "put t 0 1000", "snapshot t s"]);
+    // The janitor archives a split's parent, by default every five minutes. The cleaner may take a
+    // directory that the archiver is making, and a server that is closing a region then aborts.
+    cluster.ask_all(&["stop-janitor", "stop-cleaner", "put t 0 1000", "snapshot t s"]);
     let file = cluster.matching("data/default/t/*/cf/*").remove(0);
     cluster.ask("split t 500");
     until("the split", || cluster.ask("regions t") == "2");

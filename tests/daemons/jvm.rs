@@ -184,9 +184,11 @@ impl Drop for Cluster {
             // Not waiting: a process that is stuck in a hung mount ends only after the test mount does.
             for process in 0..self.processes.len() {
                 let log = self.log(Server(process));
-                eprintln!("the end of the log of process {process}:");
+                // A server goes on logging for long after what made it give up.
+                let abort = log.lines().skip_while(|line| !line.contains("ABORTING")).take(25);
+                eprintln!("the log of process {process}, at any abort and at its end:");
                 let skipped = log.lines().count().saturating_sub(25);
-                log.lines().skip(skipped).for_each(|line| eprintln!("  {line:.240}"));
+                abort.chain(log.lines().skip(skipped)).for_each(|line| eprintln!("  {line:.240}"));
             }
         } else {
             self.processes.iter_mut().for_each(|process| drop(process.wait()));

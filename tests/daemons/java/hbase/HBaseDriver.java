@@ -71,6 +71,7 @@ public final class HBaseDriver extends Driver {
           }
         }
         case "stop-janitor" -> admin.catalogJanitorSwitch(false);
+        case "stop-cleaner" -> admin.cleanerChoreSwitch(false);
         case "shutdown" -> admin.shutdown();
         default -> throw new IllegalArgumentException("unknown command " + command);
       }
