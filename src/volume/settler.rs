@@ -11,6 +11,8 @@ use crate::text::escaped;
 
 /// The time for settling in each round of chores.
 const TURN: Duration = Duration::from_millis(20);
+/// Short, because evidence can be missed: a daemon that starts again voids its checkpoints.
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Settler {
@@ -59,29 +61,33 @@ fn settle(volume: &Volume, entry: &Entry) -> io::Result<()> {
     Ok(())
 }
 
-/// When the next pass is due: at once after a change, and otherwise so that passes take 1% of a core.
+/// When the next pass is due: soon after a change, and otherwise so that passes take 1% of a core.
 #[derive(Default)]
 struct Pace {
     /// The quarantine's, when the last pass began.
     revision: u64,
-    /// CPU time, so that a wait for a frozen disk does not put the next pass off for hours.
+    /// CPU time, so that a busy machine or a slow disk does not put the next pass off.
     spent: Duration,
+    /// Listing the entries cannot be split, and may take many turns' time.
+    earliest: Option<Instant>,
     /// `None` if no entry can settle.
-    next_pass: Option<Instant>,
+    latest: Option<Instant>,
 }
 
 impl Pace {
     fn new(revision: u64, has_candidates: bool) -> Self {
-        Self { revision, spent: Duration::ZERO, next_pass: has_candidates.then(Instant::now) }
+        Self { revision, latest: has_candidates.then(Instant::now), ..Self::default() }
     }
 
     fn is_due(&self, revision: u64, now: Instant) -> bool {
-        revision != self.revision || self.next_pass.is_some_and(|next| now >= next)
+        self.earliest <= Some(now)
+            && (revision != self.revision || self.latest.is_some_and(|latest| now >= latest))
     }
 
     fn note_turn(&mut self, spent: Duration, ended: Instant) {
         self.spent += spent;
-        self.next_pass = self.next_pass.map(|_| ended + 100 * self.spent);
+        self.earliest = self.earliest.max(Some(ended + LONGEST_REST.min(20 * spent)));
+        self.latest = self.latest.map(|_| ended + LONGEST_REST.min(100 * self.spent));
     }
 }
 
@@ -89,20 +95,24 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// Whether a pass is due at `revision`, so many seconds after one at revision 1 that took `took`.
-    fn is_due(has_candidates: bool, took: Duration, revision: u64, seconds: u64) -> bool {
-        let (mut pace, ended) = (Pace::new(1, has_candidates), Instant::now());
-        pace.note_turn(took / 2, ended);
-        pace.note_turn(took / 2, ended);
-        pace.is_due(revision, ended + Duration::from_secs(seconds))
+    /// The whole seconds of rest after a pass whose turns took so many milliseconds.
+    fn rest(turns: &[u64], has_candidates: bool, has_changed: bool) -> Option<u64> {
+        let (mut pace, ended) = (Pace::new(0, has_candidates), Instant::now());
+        turns.iter().for_each(|&turn| pace.note_turn(Duration::from_millis(turn), ended));
+        (0..1000).find(|&rest| pace.is_due(has_changed.into(), ended + Duration::from_secs(rest)))
     }
 
     #[test]
-    fn a_long_pass_earns_a_rest_that_any_change_ends() {
-        let (second, day) = (Duration::from_secs(1), 86_400);
-        assert!(is_due(true, second / 1000, 1, 1), "a short pass");
-        assert!(!is_due(true, second, 1, 99) && is_due(true, second, 1, 100));
-        assert!(is_due(true, second, 2, 0), "a change");
-        assert!(!is_due(false, second, 1, day) && is_due(false, second, 2, 0), "no candidates");
+    fn a_pass_earns_a_rest_that_a_change_cuts_short() {
+        assert_eq!(rest(&[20; 10], true, false), Some(20));
+        assert_eq!(rest(&[20; 10], true, true), Some(1));
+        assert_eq!(rest(&[20; 1000], true, false), Some(60), "the longest");
+        assert_eq!(rest(&[500, 1], true, true), Some(10), "a long listing");
+    }
+
+    #[test]
+    fn with_no_entry_that_could_settle_only_a_change_starts_a_pass() {
+        assert_eq!(rest(&[20], false, false), None);
+        assert_eq!(rest(&[20], false, true), Some(1));
     }
 }
