@@ -1,6 +1,6 @@
 //! Answers the policy's questions about one file.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::time::Duration;
@@ -32,7 +32,8 @@ pub(super) struct FileFacts<'a> {
     stat: OnceCell<Option<Stat>>,
     program: OnceCell<Option<OsString>>,
     holding: OnceCell<Holding>,
-    crashed: OnceCell<Option<Timestamp>>,
+    /// Forgotten after a look at who has the file open, since its writer may have just died.
+    crashed: Cell<Option<Option<Timestamp>>>,
     confirmed: OnceCell<()>,
 }
 
@@ -79,6 +80,7 @@ impl<'a> FileFacts<'a> {
     fn holding(&self) -> Holding {
         let Sources { backing, observed, .. } = self.engine.sources;
         let find = || observed.holders.find(backing, &observed.actors, self.ino, self.deleter);
+        self.crashed.take();
         *self.holding.get_or_init(|| match find() {
             // Its close may still be on the way here.
             Holding::Elsewhere { .. } if self.confirm() => find(),
@@ -88,6 +90,7 @@ impl<'a> FileFacts<'a> {
 
     /// Has the other hosts send what they know, once for a call. Returns whether there are any.
     fn confirm(&self) -> bool {
+        self.crashed.take();
         let cluster =
             self.engine.sources.cluster.filter(|_| self.deleter.is_some() && self.entry.is_none());
         cluster
@@ -168,10 +171,12 @@ impl Facts for FileFacts<'_> {
     fn crashed(&self) -> Option<Timestamp> {
         let Sources { backing, observed, .. } = self.engine.sources;
         let (stat, elsewhere) = (self.stat()?, &observed.holders.elsewhere);
-        *self.crashed.get_or_init(|| {
+        let crashed = self.crashed.get().unwrap_or_else(|| {
             let with_its_host = elsewhere.dead_writer(stat, self.case.path).map(|(_, then)| then);
             observed.crashed(backing, stat, self.case.now).max(with_its_host)
-        })
+        });
+        self.crashed.set(Some(crashed));
+        crashed
     }
 
     fn deleter_has_recovered(&self) -> bool {
