@@ -1,4 +1,4 @@
-//! The buffers that fuser reads requests into, made so that a kill at any moment loses none.
+//! The buffers that fuser reads requests into, made so that the death of a worker fails none.
 //!
 //! fuser makes each thread's buffer for itself, so the only say that we have is the allocator's.
 //! Where the kernel cannot send a request again, the buffer is in memory that outlives this process.
@@ -66,6 +66,7 @@ fn map_buffer() -> Option<*mut u8> {
     let slot = FILE.get().and_then(|file| Some((file, OWNERS.iter().position(claim)?)));
     // The kernel faults in no page for a process that is being killed, and fails the request with
     // EIO. So the pages are there beforehand, and shared, since a fork would write-protect them.
+    // They can still be swapped out.
     let flags = MapFlags::SHARED | MapFlags::FIXED | MapFlags::POPULATE;
     // SAFETY: this replaces only pages that were mapped just above, and that nobody has seen.
     let head = unsafe {

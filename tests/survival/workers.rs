@@ -185,14 +185,19 @@ fn a_worker_that_is_killed_as_it_reads_its_first_request_fails_no_call() {
     let core = rustix::thread::sched_getcpu();
     // The request wakes the worker, which a real-time loop keeps off its core until it is killed.
     let script = format!(
-        r#"cd /; kill -9 {old}
+        r#"cd /; chrt -f 1 true; test $(nproc) -gt 1
+        old={old}; kill -9 $old
         has_new_reader() {{
             for new in $(cat /proc/{supervisor}/task/*/children); do
-                [ $new != {old} ] && grep -qs fuse_dev /proc/$new/task/*/wchan && return
+                [ $new != $old ] && grep -qs fuse_dev /proc/$new/task/*/wchan && return
             done
             false
         }}
-        until has_new_reader; do sleep 0.05; done
+        until has_new_reader; do
+            # A test that looks at all mounts may have had its requests served first.
+            ((++tries % 200)) || {{ old=$new; kill -9 "$old"; }} || true
+            sleep 0.05
+        done
         # It fails if a thread ends meanwhile.
         until taskset -acp {core} $new >/dev/null; do :; done
         (until [ -e $BASE/go ]; do sleep 0.01; done; exec stat -f $DIR) &
