@@ -27,7 +27,7 @@ impl Args {
                 let address = listener.local_addr().cannot("listen")?;
                 out.line(format_args!("the metrics are at http://{address}/metrics"));
                 out.flush();
-                metrics::serve(&listener, metrics::of_host);
+                metrics::serve(listener, metrics::of_host).cannot("serve the metrics")?;
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 use crate::admin::{Glob, Selection};
@@ -99,41 +99,30 @@ pub fn relative(target: &Target, glob: &Path) -> Result<OsString> {
 }
 
 /// A time with no zone is in the local one.
-pub fn parse_since(text: &str) -> std::result::Result<Timestamp, String> {
+pub fn parse_since(text: &str) -> std::result::Result<Timestamp, &'static str> {
     let (text, now, zone) = (text.trim(), Timestamp::now(), TimeZone::system());
-    let back = || now.checked_sub(parse_duration(text.trim_end_matches(" ago")).ok()?).ok();
-    let day = match &*text.to_ascii_lowercase() {
-        "today" => Some(zone.to_datetime(now).date()),
-        "yesterday" => zone.to_datetime(now).date().yesterday().ok(),
-        _ => None,
+    let midnight = |day: Date| zone.to_timestamp(day.at(0, 0, 0, 0)).ok();
+    let time = match &*text.to_ascii_lowercase() {
+        "today" => midnight(zone.to_datetime(now).date()),
+        "yesterday" => zone.to_datetime(now).date().yesterday().ok().and_then(midnight),
+        _ => parse_duration(text).ok().and_then(|ago| now.checked_sub(ago).ok()),
     };
-    let midnight = || zone.to_timestamp(day?.at(0, 0, 0, 0)).ok();
-    let time = back().or_else(midnight).or_else(|| Incident::time_in(text));
-    time.or_else(|| text.parse().ok()).or_else(|| parse_date_and_time(text)).ok_or_else(|| {
-        "write a duration such as 2h, today, yesterday, or a time such as 2026-03-01, \
+    time.or_else(|| Incident::time_in(text))
+        .or_else(|| text.parse().ok())
+        .or_else(|| parse_time(text))
+        .ok_or(
+            "write a duration such as 2h, today, yesterday, or a time such as 2026-03-01, \
          \"2026-03-01 10:15\" or \"2026-03-01 10:15:00 UTC\"; a zone is UTC, an offset such as \
-         +01:00, or the local one"
-            .into()
-    })
+         +01:00, or the local one",
+        )
 }
 
-/// A date, perhaps with a time, and perhaps with a zone after that, as daemons write in their logs.
-fn parse_date_and_time(text: &str) -> Option<Timestamp> {
-    let mut words = text.split_whitespace();
-    let (date, time, zone) = (words.next()?, words.next(), words.next());
-    let pad = |time: &str| {
-        if time.find(':') == Some(1) { format!("T0{time}") } else { format!("T{time}") }
-    };
-    let text = format!("{date}{}", time.map(pad).unwrap_or_default());
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    match zone.filter(|_| words.next().is_none()) {
-        None if zone.is_some() => None,
-        None => text.parse().ok().or_else(local),
-        Some("UTC" | "GMT" | "utc" | "Z") => format!("{text}Z").parse().ok(),
-        Some(offset) if offset.starts_with(['+', '-']) => format!("{text}{offset}").parse().ok(),
-        // An abbreviation has several meanings, so only this machine's is understood.
-        Some(name) => {
-            local().filter(|&it| TimeZone::system().to_offset_info(it).abbreviation() == name)
-        }
-    }
+fn parse_time(text: &str) -> Option<Timestamp> {
+    let apart = text.rsplit_once(' ').filter(|(_, zone)| !zone.starts_with(char::is_numeric));
+    let ((time, zone), local) = (apart.unwrap_or((text, "")), TimeZone::system());
+    let time: DateTime = time.parse().or_else(|_| DateTime::strptime("%F %H:%M", time)).ok()?;
+    // An abbreviation has several meanings, so only this machine's is understood.
+    let is_local = |&it: &Timestamp| ["", local.to_offset_info(it).abbreviation()].contains(&zone);
+    let in_zone = format!("{time}{}", zone.replace("UTC", "Z")).parse().ok();
+    in_zone.or_else(|| local.to_timestamp(time).ok().filter(is_local))
 }

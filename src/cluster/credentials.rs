@@ -1,11 +1,12 @@
-//! The certificates and the password. They are read anew for each connection, and kept nowhere.
+//! The certificates and the password. They are read anew for each connection, and never stored.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Error, Identity};
 
+use super::wire::Login;
 use crate::policy::ClusterSettings;
 use crate::policy::cluster::is_encrypted;
 use crate::text::escaped;
@@ -14,34 +15,38 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Credentials {
-    tls: TlsOptions,
-    login: Option<(String, String)>,
+    tls: ClientTlsConfig,
+    pub(super) login: Option<Login>,
 }
 
 impl Credentials {
     /// An error names the key and the file, and has nothing of what is in it.
     pub fn read(settings: &ClusterSettings) -> Result<Self, String> {
         let mut tls = match &settings.ca {
-            Some(ca) => {
-                TlsOptions::new().ca_certificate(Certificate::from_pem(pem("ca", ca, CERTIFICATE)?))
-            }
-            None => TlsOptions::new().with_native_roots(),
+            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem(
+                "ca",
+                ca,
+                CERTIFICATE,
+            )?)),
+            None => ClientTlsConfig::new().with_native_roots(),
         };
         if let Some((cert, key)) = &settings.identity {
             let (cert, key) = (pem("cert", cert, CERTIFICATE)?, pem("key", key, "PRIVATE KEY")?);
             tls = tls.identity(Identity::from_pem(cert, key));
         }
-        let login =
-            |(user, file): &(String, PathBuf)| Ok::<_, String>((user.clone(), password(file)?));
+        let login = |(user, file): &(String, PathBuf)| {
+            password(file).map(|password| Login { user: user.clone(), password })
+        };
         Ok(Self { tls, login: settings.login.as_ref().map(login).transpose()? })
     }
 
-    pub(super) fn options(self, address: &str) -> ConnectOptions {
-        let mut options = ConnectOptions::new().with_auto_token_refresh(true);
-        if let Some((user, password)) = self.login {
-            options = options.with_user(user, password);
+    /// It connects at the first call.
+    pub(super) fn channel(&self, address: &str) -> Result<Channel, Error> {
+        let mut endpoint = Endpoint::from_shared(address.to_owned())?;
+        if is_encrypted(address) {
+            endpoint = endpoint.tls_config(self.tls.clone())?;
         }
-        if is_encrypted(address) { options.with_tls(self.tls) } else { options }
+        Ok(endpoint.connect_lazy())
     }
 }
 

@@ -6,12 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use etcd_client::{Client, Compare, CompareOp, DeleteOptions, EventType, GetOptions, KeyValue};
-use etcd_client::{PutOptions, Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream};
+use parking_lot::Mutex;
+use prost::Message;
 use tokio::runtime::{self, Runtime};
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status, Streaming};
+use tonic_prost::ProstCodec;
 
-use super::Credentials;
 use super::failure::explain;
+use super::{Credentials, wire};
 use crate::policy::ClusterSettings;
 
 pub const PATIENCE: Duration = Duration::from_secs(3);
@@ -19,6 +25,9 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 pub const BATCH: usize = 60;
 const PAGE: i64 = 2000;
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+const RANGE: &str = "/etcdserverpb.KV/Range";
+const TXN: &str = "/etcdserverpb.KV/Txn";
 
 /// How many this process has sent.
 pub static REQUESTS: AtomicU64 = AtomicU64::new(0);
@@ -81,6 +90,57 @@ pub struct Etcd {
     runtime: Background,
 }
 
+struct Client {
+    channel: Channel,
+    login: Option<wire::Login>,
+    token: Mutex<Option<AsciiMetadataValue>>,
+}
+
+impl Client {
+    async fn ready(&self) -> Result<Grpc<Channel>, Status> {
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc)
+    }
+
+    fn request<Q>(&self, message: Q) -> Request<Q> {
+        let mut request = Request::new(message);
+        // A member that has no leader then refuses, where it would wait.
+        request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+        if let Some(token) = self.token.lock().clone() {
+            request.metadata_mut().insert("token", token);
+        }
+        request
+    }
+
+    async fn send<A: Wire>(&self, path: &'static str, message: impl Wire) -> Result<A, Status> {
+        let (request, path) = (self.request(message), PathAndQuery::from_static(path));
+        Ok(self.ready().await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+    }
+
+    async fn log_in(&self) -> Result<(), Status> {
+        let Some(login) = self.login.clone() else { return Ok(()) };
+        *self.token.lock() = None;
+        let answer: wire::LoggedIn = self.send("/etcdserverpb.Auth/Authenticate", login).await?;
+        let token = answer.token.parse().map_err(|_| Status::internal("its token is not text"))?;
+        *self.token.lock() = Some(token);
+        Ok(())
+    }
+
+    /// Logs in again if the token has expired.
+    async fn call<A: Wire>(&self, path: &'static str, message: impl Wire) -> Result<A, Status> {
+        match self.send(path, message.clone()).await {
+            Err(status) if status.code() == Code::Unauthenticated => {}
+            answer => return answer,
+        }
+        self.log_in().await?;
+        self.send(path, message).await
+    }
+}
+
+trait Wire: Message + Clone + Default + 'static {}
+impl<T: Message + Clone + Default + 'static> Wire for T {}
+
 /// Dropping a runtime would wait for a name lookup that hangs.
 struct Background(Option<Runtime>, runtime::Handle);
 
@@ -141,11 +201,13 @@ impl Etcd {
     ) -> Outcome<Self> {
         let runtime =
             Background::start().map_err(|error| format!("cannot start a thread: {error}"))?;
-        let options = credentials.options(&address).with_require_leader(true);
         let connect = async {
-            let mut client = Client::connect([&address], Some(options)).await?;
-            let answer = client.get(&*prefix, None).await?;
-            Ok((client, answer.header().map_or(0, |header| header.cluster_id())))
+            let channel =
+                credentials.channel(&address).map_err(|it| Status::from_error(it.into()))?;
+            let client = Client { channel, login: credentials.login, token: None.into() };
+            client.log_in().await?;
+            let answer: wire::Ranged = client.call(RANGE, range(prefix.clone())).await?;
+            Ok((client, answer.header.cluster_id))
         };
         let (client, cluster_id) = settle(runtime.run(PATIENCE, connect), &address, &settings)?;
         Ok(Self { address, cluster_id, settings, prefix, client, runtime })
@@ -155,7 +217,11 @@ impl Etcd {
         self.settings == *settings
     }
 
-    fn call<T>(&self, request: impl Future<Output = Result<T, etcd_client::Error>>) -> Outcome<T> {
+    fn call<A: Wire>(&self, path: &'static str, message: impl Wire) -> Outcome<A> {
+        self.wait(self.client.call(path, message))
+    }
+
+    fn wait<T>(&self, request: impl Future<Output = Result<T, Status>>) -> Outcome<T> {
         REQUESTS.fetch_add(1, Relaxed);
         settle(self.runtime.run(PATIENCE, request), &self.address, &self.settings)
     }
@@ -164,37 +230,37 @@ impl Etcd {
         format!("{}{key}", self.prefix)
     }
 
-    fn item(&self, pair: &KeyValue) -> (String, Item) {
-        let key = String::from_utf8_lossy(pair.key().get(self.prefix.len()..).unwrap_or_default());
-        let value = String::from_utf8_lossy(pair.value()).into();
-        (key.into(), Item { value, revision: pair.mod_revision() })
+    /// The first key past all of ours: the byte after the prefix's last slash.
+    fn end(&self) -> String {
+        format!("{}0", self.prefix.trim_end_matches('/'))
+    }
+
+    fn item(&self, pair: &wire::Pair) -> (String, Item) {
+        let key = String::from_utf8_lossy(pair.key.get(self.prefix.len()..).unwrap_or_default());
+        let value = String::from_utf8_lossy(&pair.value).into();
+        (key.into(), Item { value, revision: pair.mod_revision })
     }
 
     /// One linearizable read.
     pub fn get<const N: usize>(&self, keys: [&str; N]) -> Outcome<[Option<Item>; N]> {
-        let txn = Txn::new().and_then(keys.map(|key| TxnOp::get(self.key(key), None)));
-        let mut answers = self.call(self.client.kv_client().txn(txn))?.op_responses().into_iter();
-        Ok(keys.map(|_| match answers.next()? {
-            TxnOpResponse::Get(answer) => Some(self.item(answer.kvs().first()?).1),
-            _ => None,
-        }))
+        let read = |key| wire::Operation { range: Some(range(self.key(key))), ..<_>::default() };
+        let txn = wire::Txn { compare: Vec::new(), success: keys.map(read).into() };
+        let mut answers = self.call::<wire::Committed>(TXN, txn)?.answers.into_iter();
+        Ok(keys.map(|_| Some(self.item(answers.next()?.range?.pairs.first()?).1)))
     }
 
     /// Every key, and the revision that they are as of.
     pub fn get_all(&self) -> Outcome<(i64, BTreeMap<String, Item>)> {
-        let mut client = self.client.kv_client().max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let (mut items, mut revision, mut next) = (BTreeMap::new(), 0, self.key("").into_bytes());
-        // The byte after the prefix's last slash.
-        let end = format!("{}0", self.prefix.trim_end_matches('/'));
+        let (mut items, mut revision, mut key) = (BTreeMap::new(), 0, self.key("").into_bytes());
         loop {
-            let page = GetOptions::new().with_range(&*end).with_limit(PAGE).with_revision(revision);
-            let answer = self.call(client.get(next, Some(page)))?;
+            let page = wire::Range { key, end: self.end(), limit: PAGE, revision };
+            let answer: wire::Ranged = self.call(RANGE, page)?;
             if revision == 0 {
-                revision = answer.header().map_or(0, |header| header.revision());
+                revision = answer.header.revision;
             }
-            items.extend(answer.kvs().iter().map(|pair| self.item(pair)));
-            match answer.kvs().last().filter(|_| answer.more()) {
-                Some(last) => next = [last.key(), b"\0"].concat(),
+            items.extend(answer.pairs.iter().map(|pair| self.item(pair)));
+            match answer.pairs.last().filter(|_| answer.more) {
+                Some(last) => key = [&last.key[..], b"\0"].concat(),
                 None => return Ok((revision, items)),
             }
         }
@@ -202,61 +268,87 @@ impl Etcd {
 
     /// All or nothing. Returns its revision, or `None` if something was not as expected.
     pub fn write(&self, expected: Vec<Expect>, writes: Vec<Write>) -> Outcome<Option<i64>> {
+        use wire::{Compare, EQUAL, GREATER, LESS, MOD_REVISION, Operation, VALUE, VERSION};
+        let on = |key: String, target, result| Compare {
+            key: self.key(&key),
+            target,
+            result,
+            ..<_>::default()
+        };
         let compare = |expect| match expect {
             Expect::Revision(key, it) => {
-                Compare::mod_revision(self.key(&key), CompareOp::Equal, it)
+                Compare { mod_revision: Some(it), ..on(key, MOD_REVISION, EQUAL) }
             }
             Expect::UnchangedSince(key, it) => {
-                Compare::mod_revision(self.key(&key), CompareOp::Less, it + 1)
+                Compare { mod_revision: Some(it + 1), ..on(key, MOD_REVISION, LESS) }
             }
-            Expect::Value(key, it) => Compare::value(self.key(&key), CompareOp::Equal, it),
-            Expect::Present(key) => Compare::version(self.key(&key), CompareOp::Greater, 0),
+            Expect::Value(key, it) => Compare { value: Some(it), ..on(key, VALUE, EQUAL) },
+            Expect::Present(key) => Compare { version: Some(0), ..on(key, VERSION, GREATER) },
+        };
+        let put = |key: String, value, lease| Operation {
+            put: Some(wire::Put { key: self.key(&key), value, lease }),
+            ..<_>::default()
         };
         let operation = |write| match write {
-            Write::Put(key, value) => TxnOp::put(self.key(&key), value, None),
-            Write::PutFor(session, key, value) => {
-                TxnOp::put(self.key(&key), value, Some(PutOptions::new().with_lease(session)))
+            Write::Put(key, value) => put(key, value, 0),
+            Write::PutFor(session, key, value) => put(key, value, session),
+            Write::Delete(key) => {
+                let delete = wire::Delete { key: self.key(&key), end: String::new() };
+                Operation { delete: Some(delete), ..<_>::default() }
             }
-            Write::Delete(key) => TxnOp::delete(self.key(&key), None),
         };
-        let txn = Txn::new().when(Vec::from_iter(expected.into_iter().map(compare)));
-        let txn = txn.and_then(Vec::from_iter(writes.into_iter().map(operation)));
-        let answer = self.call(self.client.kv_client().txn(txn))?;
-        Ok(answer.header().filter(|_| answer.succeeded()).map(|header| header.revision()))
+        let compare = expected.into_iter().map(compare).collect();
+        let txn = wire::Txn { compare, success: writes.into_iter().map(operation).collect() };
+        let answer: wire::Committed = self.call(TXN, txn)?;
+        Ok(answer.succeeded.then_some(answer.header.revision))
     }
 
     pub fn delete_all(&self) -> Outcome<()> {
-        let everything = DeleteOptions::new().with_prefix();
-        self.call(self.client.kv_client().delete(self.key(""), Some(everything))).map(drop)
+        let everything = wire::Delete { key: self.key(""), end: self.end() };
+        self.call("/etcdserverpb.KV/DeleteRange", everything)
     }
 
     /// A session is what etcd calls a lease.
     pub fn open_session(&self, ttl: Duration) -> Outcome<i64> {
-        Ok(self.call(self.client.lease_client().grant(ttl.as_secs() as i64, None))?.id())
+        let grant = wire::Grant { ttl: ttl.as_secs() as i64 };
+        Ok(self.call::<wire::Granted>("/etcdserverpb.Lease/LeaseGrant", grant)?.id)
     }
 
-    pub fn renew_session(&self, session: i64) -> Outcome<()> {
-        self.call(self.client.lease_client().keep_alive(session)).map(drop)
+    pub fn renew_session(&self, id: i64) -> Outcome<()> {
+        self.wait(async {
+            let renewal =
+                self.client.call("/etcdserverpb.Lease/LeaseKeepAlive", wire::Lease { id });
+            let wire::Granted { ttl, .. } = renewal.await?;
+            if ttl > 0 { Ok(()) } else { Err(Status::not_found("lease not found")) }
+        })
     }
 
-    pub fn close_session(&self, session: i64) -> Outcome<()> {
-        self.call(self.client.lease_client().revoke(session)).map(drop)
+    pub fn close_session(&self, id: i64) -> Outcome<()> {
+        self.call("/etcdserverpb.Lease/LeaseRevoke", wire::Lease { id })
     }
 
     pub fn health(&self) -> Outcome<Health> {
-        let status = self.call(self.client.maintenance_client().status())?;
-        let (version, alarms) = (status.version().into(), status.errors().into());
-        Ok(Health { version, bytes: status.db_size() as u64, alarms })
+        let status: wire::MemberStatus = self.call("/etcdserverpb.Maintenance/Status", ())?;
+        Ok(Health { version: status.version, bytes: status.db_size as u64, alarms: status.errors })
     }
 
     pub fn watch_after(&self, revision: i64) -> Outcome<Watch<'_>> {
-        let mut client = self.client.watch_client().max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
-        Ok(Watch(self, self.call(client.watch(self.key(""), Some(options)))?))
+        let create =
+            wire::WatchRange { key: self.key(""), end: self.end(), start_revision: revision + 1 };
+        let request = self.client.request(wire::Watch { create });
+        let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
+        let stream = self.wait(async {
+            self.client.ready().await?.server_streaming(request, path, ProstCodec::default()).await
+        });
+        Ok(Watch(self, stream?.into_inner()))
     }
 }
 
-pub struct Watch<'a>(&'a Etcd, WatchStream);
+fn range(key: String) -> wire::Range {
+    wire::Range { key: key.into(), ..<_>::default() }
+}
+
+pub struct Watch<'a>(&'a Etcd, Streaming<wire::Watched>);
 
 impl Watch<'_> {
     /// Whole revisions, in order. There are none if the time is up first.
@@ -268,27 +360,23 @@ impl Watch<'_> {
         let message = settle(Some(message), &etcd.address, &etcd.settings)?;
         let ended = |why: &str| Err(format!("etcd at {} has ended the watch{why}", etcd.address));
         let message = match message {
-            Some(it) if it.compact_revision() > 0 => {
+            Some(it) if it.compact_revision > 0 => {
                 return ended(", which fell behind a compaction");
             }
-            Some(it) if it.canceled() => return ended(&format!(": {}", it.cancel_reason())),
+            Some(it) if it.canceled => return ended(&format!(": {}", it.cancel_reason)),
             Some(message) => message,
             None => return ended(""),
         };
-        let event = |event: &etcd_client::Event| {
-            let (key, Item { value, revision }) = etcd.item(event.kv()?);
-            Some(Event {
-                key,
-                value: (event.event_type() == EventType::Put).then_some(value),
-                revision,
-            })
+        let event = |event: &wire::Event| {
+            let (key, Item { value, revision }) = etcd.item(&event.pair);
+            Event { key, value: (!event.is_delete).then_some(value), revision }
         };
-        Ok(message.events().iter().filter_map(event).collect())
+        Ok(message.events.iter().map(event).collect())
     }
 }
 
 fn settle<T>(
-    answer: Option<Result<T, etcd_client::Error>>,
+    answer: Option<Result<T, Status>>,
     address: &str,
     settings: &ClusterSettings,
 ) -> Outcome<T> {

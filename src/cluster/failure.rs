@@ -2,18 +2,14 @@
 
 use std::error::Error as _;
 
-use etcd_client::Error;
+use tonic::Status;
 
 use crate::policy::ClusterSettings;
 use crate::policy::cluster::is_encrypted;
 use crate::text::escaped;
 
-pub fn explain(error: &Error, address: &str, settings: &ClusterSettings) -> String {
-    let (message, source) = match error {
-        Error::GRpcStatus(status) => (status.message().to_owned(), status.source()),
-        Error::TransportError(error) => (error.to_string(), error.source()),
-        other => (other.to_string(), None),
-    };
+pub fn explain(error: &Status, address: &str, settings: &ClusterSettings) -> String {
+    let (message, source) = (error.message().to_owned(), error.source());
     let causes = std::iter::successors(source, |cause| (*cause).source()).map(|it| it.to_string());
     let causes: Vec<String> = [message].into_iter().chain(causes).collect();
     let has = |texts: &[&str]| causes.iter().any(|cause| texts.iter().any(|it| cause.contains(it)));

@@ -16,6 +16,7 @@ mod sharing;
 mod state;
 mod store;
 mod turn;
+mod wire;
 
 pub use caching::stale_options;
 pub use credentials::Credentials;

@@ -151,7 +151,9 @@ fn start_threads(
     start("control", Box::new(|service| control::serve(&control.into(), &service)))?;
     if let Some(listener) = metrics {
         let serve = |service: Arc<Service>| {
-            metrics::serve(&listener.into(), || service.status().map(|it| metrics::render(&it)))
+            let page = move || service.status().and_then(|it| metrics::render(&it));
+            let _ = metrics::serve(listener.into(), page)
+                .inspect_err(|error| log::error!("cannot serve the metrics: {error}"));
         };
         start("metrics", Box::new(serve))?;
     }

@@ -53,7 +53,10 @@ fn hosts_are_listed_and_a_twin_a_stray_policy_and_a_stray_etcd_are_named() {
     hosts.mount(1, NO_RULES);
     hosts[2].try_mount(&hosts.policy(1, NO_RULES), &[]).exits(1).says("has the name h1");
     hosts.await_state(0, 1, "up");
-    hosts[0].wg("status", &[]).says("h1    up     0.1.0").says("this host");
+    hosts[0]
+        .wg("status", &[])
+        .says(concat!("h1    up     ", env!("CARGO_PKG_VERSION")))
+        .says("this host");
     assert_eq!(hosts.view(0)["policies_differ"], false);
     hosts[0].wg("doctor", &[]).says("every other host is up").says("ok       clocks");
 

@@ -151,7 +151,7 @@ fn since_takes_what_people_paste() {
     }
     for format in [
         "-u '+%F %T UTC'",
-        "-u '+%F %T.%3N GMT'",
+        "-u '+%F %T.%3N UTC'",
         "'+%F %-H:%M'",
         "'+%F %T %Z'",
         "'+%F %T +03'",

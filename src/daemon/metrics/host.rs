@@ -28,5 +28,5 @@ pub fn of_host() -> Result<String> {
     drop(sender);
     let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
     guards.extend(std::iter::from_fn(next));
-    Ok(page::render_all(&guards))
+    page::render_all(&guards)
 }

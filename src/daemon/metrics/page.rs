@@ -1,31 +1,37 @@
-//! Each [`Status`] in Prometheus's text format. The names are public, and no label names a file.
+//! Each [`Status`] as Prometheus metrics. The names are public, and no label names a file.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::path::PathBuf;
+
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 
 use crate::admin::State;
 use crate::cluster::{ClusterState, HostState};
 use crate::daemon::Status;
+use crate::error::{Cannot, Result};
 use crate::fuse::Latency;
 use crate::policy::{Mode, Verdict};
 use crate::text::readable;
 
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
 /// A guard's own page.
-pub fn render(status: &Status) -> String {
+pub fn render(status: &Status) -> Result<String> {
     let mut page = Page::default();
     add(&mut page, Some(status));
-    page.families.into_values().collect()
+    page.encode()
 }
 
 /// With each one's directory as a label.
-pub fn render_all(guards: &BTreeMap<PathBuf, Option<Status>>) -> String {
+pub fn render_all(guards: &BTreeMap<PathBuf, Option<Status>>) -> Result<String> {
     let mut page = Page::default();
     for (dir, status) in guards {
         page.dir = Some(readable(dir));
         add(&mut page, status.as_ref());
     }
-    page.families.into_values().collect()
+    page.encode()
 }
 
 fn add(page: &mut Page, status: Option<&Status>) {
@@ -43,8 +49,7 @@ fn add(page: &mut Page, status: Option<&Status>) {
 fn guard(page: &mut Page, status: &Status) {
     let (state, mode) = (&status.state, status.state.mode.to_string());
     let about = [("version", &*status.version), ("profile", &state.profile), ("mode", &mode)];
-    page.family("info", "gauge", "The worker's version and the policy in force.");
-    page.sample("", &about, 1);
+    page.add("info", "The worker's version and the policy in force.", &about, Value::Gauge(1));
     page.gauge("passthrough", "1 if the kernel serves reads and writes.", status.passthrough);
     page.gauge("resumable", "1 if the mount would survive its worker's death.", status.resumable);
     page.gauge("supervised", "1 while the supervisor lives.", status.supervisor_pid.is_some());
@@ -67,11 +72,11 @@ fn verdicts(page: &mut Page, state: &State, rules: &[String]) {
     for each in &state.verdicts {
         counts.insert((each.verdict, &each.rule, each.observed), each.count);
     }
-    page.family("verdicts_total", "counter", "Destroying calls, once for each covering rule.");
     for ((verdict, rule, observed), count) in counts {
         let mode = if observed { "observe" } else { "enforce" };
         let labels = [("verdict", &*verdict.to_string()), ("rule", rule), ("mode", mode)];
-        page.sample("", &labels, count);
+        let help = "Destroying calls, once for each covering rule.";
+        page.add("verdicts_total", help, &labels, Value::Counter(count));
     }
     page.counter("healed_total", "Entries put back on lookup.", state.healed);
     page.counter("copies_total", "Entries that were saved by a copy.", state.copies);
@@ -132,74 +137,105 @@ fn cluster(page: &mut Page, state: &ClusterState) {
         "1 if another host has another policy.",
         state.policies_differ,
     );
-    page.family("cluster_host", "gauge", "1 for the state that each host is seen in.");
     for host in &state.hosts {
         for each in HostState::ALL {
-            page.sample(
-                "",
-                &[("host", &host.name), ("state", &each.to_string())],
-                u8::from(host.state == each),
-            );
+            let labels = [("host", &*host.name), ("state", &each.to_string())];
+            let value = Value::Gauge((host.state == each).into());
+            page.add("cluster_host", "1 for the state that each host is seen in.", &labels, value);
         }
     }
 }
 
 fn requests(page: &mut Page, status: &Status) {
-    page.family("requests_total", "counter", "Requests from the kernel.");
     for (kind, count) in &status.requests {
-        page.sample("", &[("op", kind)], count);
+        page.add(
+            "requests_total",
+            "Requests from the kernel.",
+            &[("op", kind)],
+            Value::Counter(*count),
+        );
     }
-    page.histogram("fsync_seconds", "Time to serve an fsync.", &status.fsync_latency);
-    page.histogram("delete_seconds", "Time to serve an unlink or rmdir.", &status.delete_latency);
+    let time = |latency: &Latency| Value::Histogram(latency.clone());
+    page.add("fsync_seconds", "Time to serve an fsync.", &[], time(&status.fsync_latency));
+    page.add(
+        "delete_seconds",
+        "Time to serve an unlink or rmdir.",
+        &[],
+        time(&status.delete_latency),
+    );
 }
 
 #[derive(Default)]
 struct Page {
-    /// By name. The samples of one family must stand together.
-    families: BTreeMap<String, String>,
+    /// By name and help.
+    families: BTreeMap<(&'static str, &'static str), Family>,
     dir: Option<String>,
-    /// The family that samples are being added to.
-    name: String,
+}
+
+/// Each series, with its labels. The counts are made elsewhere, so these are plain values.
+#[derive(Debug, Default)]
+struct Family(Vec<(Vec<(&'static str, String)>, Value)>);
+
+#[derive(Debug)]
+enum Value {
+    Gauge(u64),
+    Counter(u64),
+    Histogram(Latency),
 }
 
 impl Page {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        self.name = format!("walguard_{name}");
-        let heading = || format!("# HELP {0} {help}\n# TYPE {0} {kind}\n", self.name);
-        self.families.entry(self.name.clone()).or_insert_with(heading);
+    fn add(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+        value: Value,
+    ) {
+        let dir = self.dir.iter().map(|dir| ("dir", dir.clone()));
+        let labels = dir.chain(labels.iter().map(|&(key, text)| (key, text.into()))).collect();
+        self.families.entry((name, help)).or_default().0.push((labels, value));
     }
 
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
-        let escape =
-            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let labels = self.dir.iter().map(|dir| ("dir", &**dir)).chain(labels.iter().copied());
-        let pairs: Vec<_> =
-            labels.map(|(key, text)| format!("{key}=\"{}\"", escape(text))).collect();
-        let labels =
-            if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
-        let text = self.families.entry(self.name.clone()).or_default();
-        let _ = writeln!(text, "{}{suffix}{labels} {value}", self.name);
+    fn gauge(&mut self, name: &'static str, help: &'static str, value: impl Into<u64>) {
+        self.add(name, help, &[], Value::Gauge(value.into()));
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) {
-        self.family(name, "gauge", help);
-        self.sample("", &[], value.into());
+    fn counter(&mut self, name: &'static str, help: &'static str, value: u64) {
+        self.add(name, help, &[], Value::Counter(value));
     }
 
-    fn counter(&mut self, name: &str, help: &str, value: u64) {
-        self.family(name, "counter", help);
-        self.sample("", &[], value);
-    }
-
-    fn histogram(&mut self, name: &str, help: &str, latency: &Latency) {
-        self.family(name, "histogram", help);
-        let mut so_far = 0;
-        for (bound, count) in &latency.buckets {
-            so_far += count;
-            self.sample("_bucket", &[("le", &bound.to_string())], so_far);
+    fn encode(self) -> Result<String> {
+        let (mut registry, mut text) = (Registry::with_prefix("walguard"), String::new());
+        for ((name, help), family) in self.families {
+            // The library adds both endings.
+            registry.register(name.trim_end_matches("_total"), help.trim_end_matches('.'), family);
         }
-        self.sample("_bucket", &[("le", "+Inf")], latency.count);
-        self.sample("_sum", &[], latency.sum_seconds);
-        self.sample("_count", &[], latency.count);
+        prometheus_text::encode(&mut text, &registry).cannot("write the metrics")?;
+        Ok(text)
+    }
+}
+
+impl EncodeMetric for Family {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        self.0.iter().try_for_each(|(labels, value)| {
+            let mut series = encoder.encode_family(labels)?;
+            match value {
+                Value::Gauge(value) => series.encode_gauge(value),
+                Value::Counter(value) => series.encode_counter::<NoLabelSet, _, u64>(value, None),
+                Value::Histogram(Latency { count, sum_seconds, buckets }) => {
+                    let slower = count.saturating_sub(buckets.iter().map(|it| it.1).sum());
+                    let buckets = [&buckets[..], &[(f64::INFINITY, slower)]].concat();
+                    series.encode_histogram::<NoLabelSet>(*sum_seconds, *count, &buckets, None)
+                }
+            }
+        })
+    }
+
+    fn metric_type(&self) -> MetricType {
+        match self.0.first() {
+            Some((_, Value::Counter(_))) => MetricType::Counter,
+            Some((_, Value::Histogram(_))) => MetricType::Histogram,
+            _ => MetricType::Gauge,
+        }
     }
 }
