@@ -116,7 +116,7 @@ fn garbage_a_flood_or_a_stalled_client_on_the_socket_harms_nobody() {
     let _silent: Vec<UnixStream> = (0..200).map(|_| connect()).collect();
     let mut deaf = connect();
     deaf.write_all(
-        b"{\"guard\":{\"restore\":{\"selection\":{},\"replace\":false,\"dry_run\":false}}}\n",
+        b"{\"guard\":{\"restore\":{\"selection\":{},\"replace\":false,\"dry_run\":false,\"force\":false}}}\n",
     )
     .unwrap();
     wait_for("the stalled restore to begin", || mnt.path("many").exists());

@@ -101,6 +101,7 @@ fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
     let mnt = TestMount::guarded("");
     mnt.sh("mkdir -m 700 private; mkdir public; echo s > private/f; echo s > secret; chmod 600 secret; echo p > public/f").ok();
     mnt.write("public/later", "s");
+    mnt.sh("chown nobody private/f public/{f,later}").ok();
     // One incident, during which a directory is closed to others.
     ["private/f", "secret", "public/f"]
         .iter()
@@ -112,6 +113,7 @@ fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
         let stored = entry["stored"].as_str().unwrap();
         let read = run(as_user("nobody", "cat").arg(mnt.path(stored)));
         assert_eq!(read.code == 0, entry["path"] == "public/f", "{read:?}");
+        run(as_user("daemon", "cat").arg(mnt.path(stored))).exits(1).says("Permission denied");
         for change in [
             "rm $F",
             "echo x >> $F",
@@ -125,6 +127,24 @@ fn the_quarantine_is_unlisted_read_only_and_no_more_open_than_the_files_were() {
         }
     }
     run(as_user("nobody", "ls").arg(mnt.path(".quarantine/journal"))).exits(2);
+}
+
+#[test]
+fn with_nothing_mounted_only_root_and_dirs_owner_enter_the_quarantine() {
+    let mnt = TestMount::new();
+    mnt.sh("echo s > f; chown nobody . f; chmod 755 .").ok();
+    mnt.mount("");
+    mnt.sh("rm f").ok();
+    let stored = mnt.path(mnt.list()[0]["stored"].as_str().unwrap());
+    let reads =
+        || ["nobody", "daemon"].map(|user| run(as_user(user, "cat").arg(&stored)).code == 0);
+    assert_eq!(reads(), [true, false]);
+    mnt.unmount();
+    assert_eq!(reads(), [true, false]);
+    run(as_user("nobody", "touch").arg(mnt.path(".quarantine/planted"))).exits(1);
+    // The manual's recipe, which copies the folder's permissions to DIR.
+    let copied = mnt.sh("cp -an .quarantine/routine/*/. .; stat -c '%A %U' . f");
+    assert_eq!(copied.ok(), "drwxr-xr-x nobody\n-rw-r--r-- nobody");
 }
 
 #[test]

@@ -20,7 +20,6 @@ use crate::volume::{Volume, heal};
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     /// (`EntryView`, nothing)
-    #[serde(alias = "choose")]
     List(Selection),
     /// (nothing, `Alarms`)
     Check,
@@ -28,7 +27,7 @@ pub enum Command {
     Why(#[serde(with = "exact")] PathBuf),
     /// (`Record`, `Position`)
     Log(Position),
-    /// (`Outcome`, `Option<Restored>`)
+    /// (`Outcome`, `Restored`)
     Restore(Restore),
     /// (`Outcome`, `Undone`)
     Undo(Undo),

@@ -19,11 +19,7 @@ pub struct Restore {
     pub selection: Selection,
     pub replace: bool,
     pub dry_run: bool,
-    #[serde(default)]
     pub force: bool,
-    /// The first release's command expects no result.
-    #[serde(default)]
-    pub wants_result: bool,
 }
 
 /// The result of a restore or an undo.
@@ -45,8 +41,8 @@ pub fn restore(
     asker: u32,
     request: &Restore,
     answer: &mut Answer<'_>,
-) -> Result<Option<Restored>> {
-    let &Restore { ref selection, replace, dry_run, force, wants_result } = request;
+) -> Result<Restored> {
+    let &Restore { ref selection, replace, dry_run, force } = request;
     // A parent directory may be in either tier, whatever is selected.
     volume.sources().quarantine.scanned.wait_for_all()?;
     let (engine, (entries, siblings)) = (volume.engine(), select_with_archive(volume, selection)?);
@@ -58,8 +54,7 @@ pub fn restore(
     let plan = Planner::for_entries(&engine, &entries).plan(entries, Wish { replace, is_named });
     let plan = &plan.cannot("plan the restore")?;
     let job = Job { plan, asker, force, replace, undoes: None, healer: None };
-    let restored = Restored { siblings, ..carry_out(volume, &job, dry_run, answer)? };
-    Ok(wants_result.then_some(restored))
+    Ok(Restored { siblings, ..carry_out(volume, &job, dry_run, answer)? })
 }
 
 /// Answers with an outcome for each step of the plan.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::OFlags;
 
-use super::{Backing, Caller, HandleId, NodeAttr, NodeId};
+use super::{Backing, Caller, HandleId, NodeAttr, NodeId, ROOT};
 use crate::sys::attrs::{self, ACCESS_ACL, DEFAULT_ACL, SetTime};
 use crate::sys::{self, Errno, ErrorExt, Stat, proc};
 
@@ -43,6 +43,10 @@ impl Backing {
         if new_owner {
             attrs::chown(&fd, changes.uid, changes.gid)?;
         }
+        if let Some(uid) = changes.uid.filter(|_| node == ROOT && self.hidden_is_inside) {
+            // The way into the quarantine with nothing mounted passes to DIR's new owner.
+            let _ = self.opened_top.map(|_| attrs::let_read(&self.hidden.dir, uid));
+        }
         if let Some(mode) = changes.mode {
             attrs::chmod(&fd, mode & 0o7777)?;
         }
@@ -63,6 +67,9 @@ impl Backing {
     }
 
     pub fn get_xattr(&self, node: NodeId, name: &OsStr) -> io::Result<Vec<u8>> {
+        if Some(node) == self.opened_top && name == ACCESS_ACL {
+            return Err(Errno::NODATA.into());
+        }
         // The kernel asks for `security.capability` before a file's first write.
         let value = match self.handles.on_node(node).first().and_then(|handle| handle.file().ok()) {
             Some(file) => attrs::get_xattr_of_open(file, name),

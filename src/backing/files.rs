@@ -27,6 +27,12 @@ impl Backing {
             return Ok(handle);
         }
         let is_owner = |node| self.stat(node).is_ok_and(|it| it.stat.uid == caller.user.uid);
+        if caller.user.uid != 0 && self.is_hidden(node) {
+            let stat = self.stat(node)?.stat;
+            if !stat.is_dir() && stat.uid != caller.user.uid {
+                return Err(Errno::ACCESS.into());
+            }
+        }
         self.handles.budget.admit(caller.user.uid, || is_owner(ROOT) || is_owner(node))?;
         let mut kept = real_flags(flags) | (flags & OFlags::DIRECTORY);
         let file = match self.open_real(node, kept) {

@@ -18,7 +18,7 @@ pub type NodeId = u64;
 pub const ROOT: NodeId = 1;
 
 /// Flipped in the ids of the hidden subtree, so that a file there is not the node that a daemon has open.
-const HIDDEN_BIT: u64 = 1 << 63;
+pub(super) const HIDDEN_BIT: u64 = 1 << 63;
 const MAX_DEPTH: usize = 1 << 16;
 
 #[derive(Default, Serialize, Deserialize)]

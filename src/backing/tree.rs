@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 
-use super::nodes::{Node, Nodes, Origin};
+use super::nodes::{HIDDEN_BIT, Node, Nodes, Origin};
 use super::{Connection, Handle, Handles, HiddenSubtree, NodeAttr, NodeId, ROOT, Resumed};
 use crate::memory::Memory;
 use crate::sys::{self, Dir, Errno, Stat};
@@ -33,7 +33,9 @@ pub struct Backing {
     pub(super) nodes: Nodes,
     pub(super) hidden: HiddenSubtree,
     /// The hidden subtree is a subdirectory of the real root, and so adds to its link count.
-    hidden_is_inside: bool,
+    pub(super) hidden_is_inside: bool,
+    /// See [`Self::as_shown`].
+    pub(super) opened_top: Option<NodeId>,
     pub(super) permission_changes: AtomicU64,
 }
 
@@ -46,8 +48,11 @@ impl Backing {
         connection: Option<Connection>,
         is_shared: bool,
     ) -> io::Result<Self> {
+        let nodes = Nodes::open(memory, root.clone(), is_shared)?;
+        let top = nodes.id(Stat::of(&hidden.dir)?.ino) ^ HIDDEN_BIT;
         Ok(Self {
-            nodes: Nodes::open(memory, root.clone(), is_shared)?,
+            nodes,
+            opened_top: sys::creds::is_root().then_some(top),
             handles: Handles::new(memory, connection)?,
             hidden_is_inside: root.find(hidden.name)?.is_some_and(|stat| stat.is_dir()),
             permission_changes: AtomicU64::new(0),
@@ -100,9 +105,18 @@ impl Backing {
         let mut at = Origin { is_hidden: node.is_hidden, ..Origin::new(parent, &dir, name) };
         if parent == ROOT && name == self.hidden.name {
             at.is_hidden = true;
-            return self.nodes.remember(at, &self.hidden.dir);
+            return self.nodes.remember(at, &self.hidden.dir).map(|top| self.as_shown(top));
         }
-        self.nodes.remember(at, dir.pin(name)?)
+        self.nodes.remember(at, dir.pin(name)?).map(|found| self.as_shown(found))
+    }
+
+    /// On disk, the top of the hidden subtree is closed to other users. Root's mount lets them
+    /// through, since [`Self::open`] gives each only their own files.
+    fn as_shown(&self, mut attr: NodeAttr) -> NodeAttr {
+        if Some(attr.node) == self.opened_top {
+            attr.stat.mode |= 0o055;
+        }
+        attr
     }
 
     /// Returns whether the kernel has now forgotten the node altogether.
@@ -134,14 +148,14 @@ impl Backing {
             Stat::of(self.find(id, &node, OFlags::PATH)?)?
         };
         let named = id == ROOT || node.place.is_some();
-        Ok(NodeAttr {
+        Ok(self.as_shown(NodeAttr {
             node: id,
             generation: node.generation,
             is_hidden: node.is_hidden,
             is_shared: self.nodes.is_shared,
             named,
             stat,
-        })
+        }))
     }
 
     pub fn creator(&self, id: NodeId) -> Option<u64> {

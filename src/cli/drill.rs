@@ -76,9 +76,6 @@ fn require_ready(target: &Target) -> Result<Status> {
         }
     }
     let status: Status = target.ask(Request::Status)?;
-    if status.rule_names.len() != status.state.rules {
-        fail!("this guard is too old for a drill; run `walguard upgrade {dir}` first");
-    }
     if status.state.mode == Mode::Observe {
         fail!(
             "the guard only observes, so it would save nothing; {}",

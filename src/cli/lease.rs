@@ -14,12 +14,12 @@ use super::output::{self, Output};
 use super::select::relative;
 use crate::admin::{Command, LeaseView};
 use crate::daemon::client::Target;
-use crate::error::{Cannot, Error, Result, fail};
+use crate::error::{Cannot, Error, Result};
 use crate::lease::{Lease, Process};
 use crate::policy::Kind;
 use crate::policy::units::{age, parse_duration};
 use crate::sys::creds;
-use crate::text::{self, escaped, shell_word};
+use crate::text::{self, escaped};
 
 /// Take, renew, release and list leases
 #[derive(clap::Subcommand)]
@@ -153,15 +153,7 @@ pub fn take_quietly(target: &Target, mut lease: Lease, ttl: Option<Duration>) ->
 }
 
 pub fn take(target: &Target, lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
-    let is_limited = lease.only;
     let granted = take_quietly(target, lease, ttl)?;
-    if is_limited && !granted.only {
-        target.ask::<LeaseView>(Command::ReleaseLease(granted.id))?;
-        fail!(
-            "this guard is too old to allow one process alone; run `walguard upgrade {}` first",
-            shell_word(&target.dir)
-        );
-    }
     granted.warnings.iter().for_each(output::complain);
     if target.mount.is_none() {
         output::complain(format_args!(

@@ -26,10 +26,13 @@ const DETACHED: &str = "WALGUARD_DETACHED";
 pub struct Args {
     /// The directory to guard
     dir: PathBuf,
-    /// The policy file, which `reload` reads again
+    /// The policy file, which `reload` reads again [default: the policy that DIR last had, unless --profile is given]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// The built-in rules to start from, in place of the policy file's; `auto` goes by the files [default: generic]
+    /// If the policy file does not exist, go on as if none were given
+    #[arg(long, requires = "policy")]
+    policy_optional: bool,
+    /// The built-in rules to start from, in place of the policy file's; `auto` goes by the files [default: the one that DIR last had, else auto, else generic]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// Keep the real files in this directory, and only show them at DIR
@@ -82,7 +85,9 @@ impl Args {
             labels: labels.into_iter().filter_map(|(name, label)| Some((name, label?))).collect(),
             dir: self.dir,
             backing: self.backing,
-            policy: self.policy,
+            // The saved policy names its file, for a later mount from another directory.
+            policy: self.policy.map(std::path::absolute).transpose().cannot("find the policy")?,
+            is_policy_optional: self.policy_optional,
             profile: self.profile,
             force: self.force,
             no_passthrough: self.no_passthrough,

@@ -7,7 +7,7 @@ use super::output::Output;
 use crate::cluster::Credentials;
 use crate::daemon::read_policy;
 use crate::error::{Error, Result};
-use crate::policy::{AUTO, Policy, StartSettings};
+use crate::policy::{AUTO, Policy, Profile, StartSettings};
 use crate::readers;
 use crate::text::{count, escaped};
 
@@ -32,7 +32,7 @@ impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
         match self {
             Self::Check { file } => {
-                let policy = read_policy(Some(&file), None)?.parse(&readers::catalog())?;
+                let policy = read_policy(Some(&file), None)?.check(&readers::catalog())?;
                 let credentials = policy.cluster.as_ref().map(Credentials::read).transpose();
                 credentials
                     .and_then(|_| readers::check_settings(&policy))
@@ -40,7 +40,8 @@ impl Args {
                 out.show(&summary(&policy), |out, _| describe(out, &policy))
             }
             Self::Show { profile: Some(name) } => {
-                let text = readers::catalog().profile_text(&name).map_err(Error::Invalid)?;
+                let Profile { name, text } =
+                    readers::catalog().profile(&name).map_err(Error::Invalid)?;
                 out.show(&json!({ "profile": name, "text": text }), |out, _| {
                     out.line(text.trim_end())
                 })
@@ -116,7 +117,9 @@ fn describe(out: &mut Output, policy: &Policy) {
     ));
     let StartSettings { when, heal, otherwise, .. } = &policy.start;
     if policy.profile == AUTO {
-        out.line("a mount picks the profile by the files, and adds its rules");
+        out.line(
+            "a mount keeps its directory's profile or picks one by the files, and adds its rules",
+        );
     } else if !when.is_empty() {
         out.line(format_args!("at the daemon's start: heal {heal}, otherwise {otherwise}"));
     }

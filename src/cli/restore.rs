@@ -51,16 +51,8 @@ impl Args {
             let verb = Verb { plain: "copy", past: "copied", dry_run };
             return outcomes::report(out, &target, &select, &verb, &outcomes);
         }
-        let request = Restore { selection, replace, dry_run, force, wants_result: true };
-        let (outcomes, result): (_, Option<Restored>) =
-            outcomes::run(&target, Command::Restore(request))?;
-        if result.is_none() {
-            output::complain(format_args!(
-                "this guard is too old to judge a restore or to undo one; run `walguard upgrade {}`",
-                shell_word(&target.dir)
-            ));
-        }
-        let result = result.unwrap_or_default();
+        let request = Restore { selection, replace, dry_run, force };
+        let (outcomes, result): (_, Restored) = outcomes::run(&target, Command::Restore(request))?;
         if result.refused {
             out.show(&outcomes, |_, _| {})?;
             return refuse(&result, "add --to DIR to copy the entries elsewhere instead");

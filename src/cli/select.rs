@@ -12,6 +12,7 @@ use crate::daemon::client::Target;
 use crate::error::{Error, Result};
 use crate::policy::units::parse_duration;
 use crate::quarantine::Incident;
+use crate::sys::mounts;
 use crate::text::{escaped, shell_word};
 
 #[derive(clap::Args)]
@@ -75,12 +76,13 @@ impl Select {
     }
 }
 
-/// A path or glob relative to DIR, which the operator may have written in full.
+/// A path or glob relative to DIR, which the operator may have written in full, by any symlink.
 pub fn relative(target: &Target, glob: &Path) -> Result<OsString> {
-    let inside = [&target.dir, &target.given]
-        .iter()
-        .find_map(|dir| glob.strip_prefix(dir).ok())
-        .unwrap_or(glob);
+    let is_dir =
+        |it: &&Path| it.is_absolute() && mounts::resolve(it).is_ok_and(|it| it == target.dir);
+    // From the top, so that nothing inside DIR is looked up.
+    let dir = Vec::from_iter(glob.ancestors()).into_iter().rev().find(is_dir);
+    let inside = dir.and_then(|dir| glob.strip_prefix(dir).ok()).unwrap_or(glob);
     // An empty argument is more likely an unset variable than a wish for everything.
     if glob.as_os_str().is_empty()
         || inside.components().any(|part| matches!(part, Component::RootDir | Component::ParentDir))

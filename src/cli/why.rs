@@ -6,7 +6,7 @@ use crate::admin::{Command, Explanation};
 use crate::daemon::client::Target;
 use crate::daemon::mountpoint::Guarded;
 use crate::error::{Cannot, Result, fail};
-use crate::policy::{ConditionReport, Mode, Verdict};
+use crate::policy::{Mode, Verdict};
 use crate::sys::mounts;
 use crate::text::{self, escaped};
 
@@ -92,13 +92,6 @@ fn locate(path: &Path) -> Result<(Target, PathBuf)> {
     }
 }
 
-fn sentence(report: &ConditionReport) -> String {
-    match &*report.says {
-        "" => format!("{}: {}", report.condition, report.finding.evidence),
-        says => says.into(),
-    }
-}
-
 fn explain(out: &mut Output, path: &Path, verdict: Verdict, why: &Explanation) {
     let (style, consequence) = match verdict {
         Verdict::Unsafe => (BAD, "it would go to quarantine and raise an alarm"),
@@ -121,7 +114,7 @@ fn explain(out: &mut Output, path: &Path, verdict: Verdict, why: &Explanation) {
         let verb = if rule.live { "holds it" } else { "does not hold it" };
         // A rule that does not hold needs only its reasons for that.
         let reasons = rule.conditions.iter().filter(|it| it.finding.holds.is_live() == rule.live);
-        let reasons: Vec<_> = reasons.map(sentence).collect();
+        let reasons: Vec<_> = reasons.map(|it| &it.says).collect();
         let end = if reasons.is_empty() { " at all times." } else { ":" };
         out.line(format_args!("\nThe rule {} {verb}{end}", rule.name));
         reasons.iter().for_each(|reason| out.line(format_args!("  - {reason}")));

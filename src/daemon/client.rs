@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::host::{self, Instance};
 use super::mountpoint::{self, Guarded};
 use super::preflight::open_directory;
-use super::protocol::{Request, Status};
-use crate::admin::{self, Answer, Command, Line};
+use super::protocol::{Request, Status, VERSION, is_older};
+use crate::admin::{self, Alarms, Answer, Command, Line};
 use crate::cluster::membership;
 use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
@@ -96,23 +96,18 @@ impl Target {
             Ok(())
         };
         match &self.mount {
-            Some(mount) => ask_worker(mount, &request.into(), &mut take)?,
+            Some(mount) => ask_guard(mount, &request.into(), &mut take)?,
             None => self.answer_here(request.into(), &mut Answer(&mut take))?,
         }
         outcome.unwrap_or_else(|| fail!("the guard's worker was replaced before it finished; nothing is lost, so run the command again"))
     }
 
-    /// A plain mount would lack the policy that the unit or fstab gives it.
+    /// A plain mount would lack the options that the unit or fstab gives it.
     pub fn start_command(&self) -> String {
         match Instance::find(&self.dir) {
             Some(instance) => format!("systemctl start {}", shell_word(&instance.service())),
             None if self.is_wanted() => format!("mount {}", shell_word(&self.dir)),
-            None => {
-                let saved =
-                    self.mount.is_none().then(|| self.find_quarantine().ok().flatten()).flatten();
-                let options = saved.and_then(|it| Rules::saved_options(&it.quarantine));
-                format!("walguard mount {}{}", shell_word(&self.dir), options.unwrap_or_default())
-            }
+            None => format!("walguard mount {}", shell_word(&self.dir)),
         }
     }
 
@@ -259,18 +254,73 @@ fn worker_of(mount: &Guarded) -> Option<u32> {
     proc::pids().ok()?.into_iter().find(is_child)
 }
 
-fn ask_worker(
+/// The version handshake, and then the request.
+fn ask_guard(
     mount: &Guarded,
     request: &Request,
     take: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> Result<()> {
+    let patience = if matches!(request, Request::Status) { STATUS_PATIENCE } else { PATIENCE };
+    if matches!(request, Request::Status | Request::Upgrade(_))
+        || ask_once::<String>(mount, &Request::Version)?.is_ok_and(|it| it == VERSION)
+    {
+        return ask_worker(mount, request, patience, take);
+    }
+    let status: Status = ask_once(mount, &Request::Status)??;
+    let (refusal, state) = (other_version(&mount.dir, &status), status.state);
+    let is_quiet = state.quarantine.totals.r#unsafe == 0 && state.moved_aside == 0;
+    // A new package must not keep a healthy daemon down until its guard is upgraded.
+    if is_quiet && matches!(request, Request::Guard(it) if matches!(**it, Command::Check)) {
+        log::warn!("{refusal}");
+        let alarms = Alarms { archive: state.archive, cluster: state.cluster, ..Alarms::default() };
+        return Answer(take).finish(Ok(alarms));
+    }
+    Err(Error::Failed(refusal))
+}
+
+/// Says that a guard is of another release, and the step to take.
+pub fn other_version(dir: &Path, status: &Status) -> String {
+    let (word, theirs) = (shell_word(dir), escaped(&status.version));
+    // Two releases were called 0.1.0. The first, which cannot be taken over, reports no threads.
+    let is_stuck =
+        status.threads.limit == 0 || (!status.resumable && status.supervisor_pid.is_some());
+    let step = if is_older(VERSION, &status.version) {
+        format!("use walguard {theirs} on it")
+    } else if is_stuck {
+        format!("stop its daemon, run `walguard unmount {word}`, and mount it again")
+    } else {
+        format!("run `walguard upgrade {word}`")
+    };
+    format!("the guard of {} is version {theirs}, and this is {VERSION}; {step}", escaped(dir))
+}
+
+/// The inner error is the guard's own answer.
+fn ask_once<Done: DeserializeOwned>(mount: &Guarded, request: &Request) -> Result<Result<Done>> {
+    let mut outcome =
+        Err(Error::Failed("the guard has not answered; run the command again".into()));
+    ask_worker(mount, request, PATIENCE, &mut |line| {
+        match serde_json::from_slice::<Line<(), Done>>(line)? {
+            Line::Done(done) => outcome = Ok(done),
+            Line::Error(error) => outcome = Err(error),
+            Line::Total(_) | Line::Item(()) => {}
+        }
+        Ok(())
+    })?;
+    Ok(outcome)
+}
+
+fn ask_worker(
+    mount: &Guarded,
+    request: &Request,
+    patience: Duration,
+    take: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+) -> Result<()> {
     let (shown, word) = (escaped(&mount.dir), shell_word(&mount.dir));
     let text = serde_json::to_string(request).cannot("encode the request")? + "\n";
-    let patience = if matches!(request, Request::Status) { STATUS_PATIENCE } else { PATIENCE };
     for _ in 0..if request.is_repeatable() { ATTEMPTS } else { 1 } {
         let mut stream = match mount.address.connect() {
             Err(_) if mount.is_dead() => fail!(
-                "the guard of {shown} is dead; its unit, or `walguard mount {word}` with the same --policy or --profile as before, starts another, and `walguard unmount {word}` uncovers the files"
+                "the guard of {shown} is dead; its unit, or `walguard mount {word}`, starts another, and `walguard unmount {word}` uncovers the files"
             ),
             connected => {
                 connected.cannot(format_args!("reach the guard of {shown} at {}", mount.address))?

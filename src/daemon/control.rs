@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::link::Report;
 use super::orders;
-use super::protocol::{MAX_REQUEST_BYTES, Request};
+use super::protocol::{MAX_REQUEST_BYTES, Request, VERSION};
 use super::service::Service;
 use crate::admin::Answer;
 use crate::error::{Cannot, Error, Result, fail};
@@ -81,6 +81,7 @@ fn handle(
     answer: &mut Answer<'_>,
 ) -> Result<()> {
     let refusal = match read_request(stream) {
+        Ok(Request::Version) => return answer.finish(Ok(VERSION)),
         Ok(Request::Status) => return answer.finish(service.status()),
         Ok(Request::Reload) => return answer.finish(service.reload()),
         Ok(Request::Guard(command)) => return command.run(&service.volume, uid, answer),
@@ -116,6 +117,8 @@ fn read_request(stream: &UnixStream) -> Result<Request> {
         ));
     }
     serde_json::from_slice(&line).map_err(|_| {
-        Error::Invalid("the guard does not understand this request; if it is an older walguard, run `walguard upgrade`".into())
+        Error::Invalid(format!(
+            "the guard does not understand this request; use walguard {VERSION}, as it does"
+        ))
     })
 }

@@ -46,10 +46,8 @@ pub struct Settings {
     pub supervisor_pid: u32,
     pub why_no_passthrough: Option<String>,
     pub why_not_resumable: Option<String>,
-    #[serde(default)]
     pub no_spin: bool,
     /// In a cluster: this host's name.
-    #[serde(default)]
     pub host: Option<String>,
 }
 
@@ -114,13 +112,10 @@ pub struct Takeover {
     /// Handles with a write-back error that the last worker may have swallowed.
     pub failed: Vec<(HandleId, i32)>,
     /// The binary is new, and the one before comes back if its workers keep crashing.
-    #[serde(default)]
     pub has_fallback: bool,
     /// The last worker died with its supervisor, and the filesystem has had this write-back error.
-    #[serde(default)]
     pub all_failed: Option<i32>,
     /// This supervisor has none of the descriptors of [`FdStore`].
-    #[serde(default)]
     pub lacks_stored_fds: bool,
 }
 
@@ -145,9 +140,8 @@ pub enum Report {
     Keep(HandleId),
     Release(HandleId),
     /// With the connection of the client that asked, which outlives this worker.
-    Upgrade(Option<PathBuf>),
-    /// Before [`Self::Prepared`], and then each second while requests get on. A binary that says
-    /// this can also take a supervisor's place.
+    Upgrade(PathBuf),
+    /// Before [`Self::Prepared`], and then each second while requests get on.
     Alive,
     /// To a supervisor that adopts it, with the [`Descriptors`]. The number is the worker's pid.
     Adopted(Box<Settings>, Takeover, u32),

@@ -29,6 +29,6 @@ pub mod worker;
 pub use preflight::{
     PID_NAMESPACE, processes_inside, refuse_mounts_below, refuse_squashed_root, walguards,
 };
-pub use protocol::{Reloaded, Request, Status, Upgraded};
+pub use protocol::{Reloaded, Request, Status, Upgraded, VERSION};
 pub use setup::{MountOptions, read_policy};
 use spawn::spawn;

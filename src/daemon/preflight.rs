@@ -5,7 +5,6 @@ use std::path::Path;
 
 use super::mountpoint::Guarded;
 use crate::error::{Cannot, Result, fail};
-use crate::lease::Process;
 use crate::sys::{self, Dir, Errno, ErrorExt, creds, mounts, proc};
 use crate::text::{escaped, shell_word};
 
@@ -33,14 +32,6 @@ pub fn make_way(dir: &Path) -> Result<()> {
                 "clearing the dead walguard mount at {shown}; restart whatever had files open in it"
             );
             mount.detach(true).cannot(format_args!("clear the dead mount at {shown}"))
-        }
-        // Its worker is of the first release, and cannot be adopted.
-        Some(mount)
-            if mount.address.listener_pid().is_some_and(|pid| Process::of(pid).is_none()) =>
-        {
-            mount.detach(false).cannot(format_args!(
-                "adopt the guard of {shown}, or unmount it; stop what uses it, and mount again"
-            ))
         }
         Some(_) => fail!(
             "{shown} is already mounted by walguard; use `walguard reload {word}` for a new policy, or `walguard unmount {word}` first"

@@ -1,6 +1,7 @@
 //! What goes over the control socket: one request as a line of JSON, then the lines of its answer.
 //!
-//! After a package upgrade, a new command talks to an old worker. So fields are only ever added.
+//! A command first asks for the guard's version, and goes on only if it is its own. Only `Version`,
+//! `Status`, `Upgrade` and `Adopt` pass between releases, so their fields are only ever added.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,25 +13,32 @@ use crate::admin::{Command, State};
 use crate::fuse::{Latency, Threads};
 use crate::policy::Mode;
 
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    Version,
     Status,
     Reload,
-    /// To this binary, or else to the one that is now where the mount was started from.
-    Upgrade(Option<PathBuf>),
+    /// To this binary.
+    Upgrade(PathBuf),
     Guard(Box<Command>),
     /// From a new supervisor. The answer is a refusal, or one byte with a link.
     Adopt,
+}
+
+pub fn is_older(version: &str, than: &str) -> bool {
+    let numbers = |text: &str| Vec::from_iter(text.split('.').map(|it| it.parse::<u32>().ok()));
+    numbers(version) < numbers(than)
 }
 
 impl Request {
     /// Whether it may be sent again if the worker dies before it answers.
     pub fn is_repeatable(&self) -> bool {
         match self {
-            Self::Status | Self::Reload => true,
+            Self::Version | Self::Status | Self::Reload => true,
             Self::Upgrade(_) | Self::Adopt => false,
             Self::Guard(command) => match **command {
                 Command::TakeLease { .. } | Command::RenewLease { .. } => true,
@@ -99,6 +107,5 @@ pub struct Upgraded {
     pub version: String,
     pub worker_pid: u32,
     /// Whether the supervisor runs the new binary too.
-    #[serde(default)]
     pub supervisor: bool,
 }

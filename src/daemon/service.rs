@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::link::{Descriptors, Settings, Takeover, Uplink};
-use super::protocol::AlarmRun;
+use super::protocol::{AlarmRun, VERSION};
 use super::{Reloaded, Status, read_policy};
 use crate::admin;
 use crate::error::{Error, Result};
@@ -15,8 +15,6 @@ use crate::fuse::{Meter, Threads, Timed};
 use crate::sys::{proc, stall};
 use crate::text::readable;
 use crate::volume::{Volume, settings};
-
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Service {
     pub volume: Arc<Volume>,

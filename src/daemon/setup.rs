@@ -12,7 +12,7 @@ use super::features::{stack_depth, why_no_passthrough, why_not_resumable};
 use super::link::{Descriptors, Settings};
 use super::mountpoint::{self, Address, Guarded};
 use super::{logging, membership, metrics, namespaces, preflight};
-use crate::cluster::membership::own_name;
+use crate::cluster::membership::{open_unmounted, own_name};
 use crate::cluster::stale_options;
 use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
@@ -36,6 +36,7 @@ pub struct MountOptions {
     pub dir: PathBuf,
     pub backing: Option<PathBuf>,
     pub policy: Option<PathBuf>,
+    pub is_policy_optional: bool,
     pub profile: Option<String>,
     pub force: bool,
     pub no_passthrough: bool,
@@ -48,7 +49,7 @@ pub struct MountOptions {
     pub detached: bool,
 }
 
-/// Reads a policy file, and makes sure that it parses.
+/// Reads a policy file, and refuses one that has a mistake.
 pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<PolicySource> {
     let Some(path) = path else {
         let source = PolicySource {
@@ -56,7 +57,7 @@ pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<Polic
             profile,
             ..PolicySource::default()
         };
-        return source.parse(&readers::catalog()).map(|_| source);
+        return source.check(&readers::catalog()).map(|_| source);
     };
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| {
@@ -66,7 +67,15 @@ pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<Polic
         Error::Invalid(format!("cannot read the policy {}: {error}", escaped(path)))
     })?;
     let source = PolicySource::new(path, bytes, profile)?;
-    let policy = source.parse(&readers::catalog())?;
+    let policy = source.check(&readers::catalog())?;
+    if let Some(program) = policy.on_alarm.first().filter(|program| !can_run(program)) {
+        return Err(Error::Invalid(format!(
+            "{}: the on_alarm program `{}` is absent or not executable, so no alarm would reach anyone; \
+             install it or give its absolute path, with each argument as a string of its own",
+            source.origin,
+            escaped(program)
+        )));
+    }
     let risk = match policy.cluster {
         _ if !policy.on_alarm.is_empty() => Some("on_alarm runs as root"),
         Some(_) => Some("[cluster] says which files root reads and where it sends them"),
@@ -82,8 +91,46 @@ pub fn read_policy(path: Option<&Path>, profile: Option<String>) -> Result<Polic
     Ok(source)
 }
 
+/// As the worker would find it, whose working directory is the root.
+fn can_run(program: &str) -> bool {
+    let path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| {
+        let file = Path::new("/").join(dir).join(program);
+        file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+    })
+}
+
+impl MountOptions {
+    /// The policy file to read now.
+    pub(super) fn policy_file(&self) -> Option<&Path> {
+        let is_absent = |file: &Path| matches!(file.try_exists(), Ok(false));
+        self.policy.as_deref().filter(|file| !(self.is_policy_optional && is_absent(file)))
+    }
+}
+
+/// The policy that the directory last had, if the options ask for no other. It is not checked
+/// again, since it has been in force.
+fn last_policy(options: &MountOptions, top: &QuarantineDir, site: &Site) -> Option<PolicySource> {
+    if options.policy_file().is_some() || options.profile.is_some() {
+        return None;
+    }
+    let home = match top.is_shared().ok()? {
+        // Another host's policy may have that host's name in it.
+        true => open_unmounted(top.clone(), site).ok().filter(|it| it.host_name() != Some(""))?,
+        false => top.clone(),
+    };
+    let (last, dir) = (Rules::last_source(&home), escaped(&site.dir));
+    match &last {
+        Some(_) => log::info!("{dir} gets the policy that it last had"),
+        None => log::warn!(
+            "the policy that {dir} last had is gone or was another user's; give --policy to choose one"
+        ),
+    }
+    last
+}
+
 pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
-    let source = read_policy(options.policy.as_deref(), options.profile.clone())?;
+    let given = read_policy(options.policy_file(), options.profile.clone())?;
     let site = locate(options)?;
     let arguments: Vec<_> = std::env::args_os().skip(1).map(|it| shell_word(&it)).collect();
     preflight::refuse_squashed_root(&site.real, &site.dir, &arguments.join(" "))?;
@@ -95,7 +142,10 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     let device = mountpoint::open_device()?;
     // A guard that is still ending would otherwise be taken for a process inside.
     let earlier = QuarantineDir::find(&root, &site.real).ok().flatten();
-    let host = source.parse(&readers::catalog())?.cluster.as_ref().map(own_name).transpose()?;
+    let last = earlier.as_ref().and_then(|top| last_policy(options, top, &site));
+    let catalog = readers::catalog();
+    let policy = last.as_ref().map_or_else(|| given.check(&catalog), |it| it.parse(&catalog))?;
+    let host = policy.cluster.as_ref().map(own_name).transpose()?;
     let lock_top = |home: &QuarantineDir| match host {
         Some(_) if home.is_shared()? => lock(home, membership::TOP_PATIENCE),
         Some(_) => lock(home, LOCK_PATIENCE).map_err(|error| {
@@ -110,9 +160,18 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     refuse_bypassers(options, &site, &root, host.is_some())?;
     let earlier =
         earlier.map(|top| host.as_ref().and_then(|it| top.for_host(it).ok()).unwrap_or(top));
-    let source = Rules::pick_profile(&source, &site, &root, earlier.as_ref())?;
+    let (mut policy_file, log) = own_files(options, &site)?;
+    let mut profile = options.profile.clone();
+    // So that a reload does what it would have done under the last mount.
+    if let Some(last) =
+        last.as_ref().filter(|it| options.policy.is_none() && it.origin.starts_with('/'))
+    {
+        (policy_file, profile) =
+            (last.origin.clone().into(), last.profile.clone().filter(|_| !last.is_picked));
+    }
+    let source =
+        last.map_or_else(|| Rules::pick_profile(&given, &site, &root, earlier.as_ref()), Ok)?;
     let rules = Rules::checked(&source, &site, &root)?;
-    let (policy_file, log) = own_files(options, &site)?;
     if let Some((found, fix)) = host.as_ref().and_then(|_| stale_options(&site.real)) {
         log::warn!("{found}, so this host sees the others' deletes and restores late; {fix}");
     }
@@ -167,7 +226,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         memory_layout: memory::LAYOUT,
         quarantine: home.path.clone(),
         policy_file,
-        profile: options.profile.clone(),
+        profile,
         log: log.as_deref().map(readable),
         metrics,
         address: mounted.address,
@@ -204,7 +263,7 @@ pub(super) fn apply_to_live_mount(
             "a change of --backing or --no-passthrough takes an unmount, and is left for the next"
         );
     }
-    if let Err(error) = read_policy(options.policy.as_deref(), options.profile.clone()) {
+    if let Err(error) = read_policy(options.policy_file(), options.profile.clone()) {
         log::warn!("the old policy stays in force: {error}");
     }
     if options.policy.is_some() {

@@ -8,7 +8,8 @@ use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
 use super::link::{Descriptors, Link, Order, Report, Settings, Takeover, Uplink};
-use super::service::{Service, VERSION};
+use super::protocol::VERSION;
+use super::service::Service;
 use super::{alarm, control, metrics, orders, sharing, spawn, sweeper};
 use crate::backing::{Connection, Resumed};
 use crate::engine::Rules;
@@ -42,9 +43,12 @@ pub fn run() -> Result<()> {
 
 fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
     let hangups = Signals::new([SIGHUP]).cannot("handle signals")?;
-    let mut orders = link.messages();
-    let Some((Order::Prepare(settings), fds)) = orders.next() else {
-        fail!("the supervisor sent no settings that it can read")
+    let mut orders = link.all_messages();
+    let (settings, fds) = match orders.next().flatten() {
+        Some((Order::Prepare(it), fds)) if it.memory_layout == memory::LAYOUT => (it, fds),
+        _ => fail!(
+            "walguard {VERSION} cannot take over from this release while mounted; unmount and mount again"
+        ),
     };
     let Some(descriptors) = Descriptors::take(fds) else {
         fail!("the supervisor sent too few descriptors")
@@ -54,11 +58,6 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
     let home = QuarantineDir::new(quarantine.into(), settings.quarantine.clone());
     let own = settings.host.as_ref().map(|host| home.for_host(host)).transpose();
     let home = own.cannot("open this host's part of the quarantine")?.unwrap_or(home);
-    if !(memory::OLDEST_LAYOUT..=memory::LAYOUT).contains(&settings.memory_layout) {
-        fail!(
-            "walguard {VERSION} cannot take over from this release while mounted; unmount and mount again"
-        );
-    }
     home.check_format()?;
     Rules::saved(&home, &settings.site)?;
     fault::step("worker.prepare").cannot("prepare")?;
@@ -66,7 +65,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         link.send(&report, &[]).cannot("reach the supervisor")?;
     }
 
-    let Some((Order::Serve(takeover), _)) = orders.next() else {
+    let Some((Order::Serve(takeover), _)) = orders.next().flatten() else {
         fail!("the supervisor gave no order to serve")
     };
     fault::step("worker.serve").cannot("take over")?;

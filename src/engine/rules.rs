@@ -9,11 +9,11 @@ use crate::cluster::Credentials;
 use crate::error::{Cannot, Error, Result};
 use crate::evidence::{Evidence, Listings, Site};
 use crate::policy::pattern::{Part, Pattern};
-use crate::policy::{AUTO, ClusterSettings, Condition, Mode, Policy, PolicySource, Rule};
+use crate::policy::{AUTO, ClusterSettings, Condition, GENERIC, Mode, Policy, PolicySource, Rule};
 use crate::quarantine::QuarantineDir;
 use crate::readers::{self, Level, Readers, Recognition};
 use crate::sys::{self, Dir};
-use crate::text::{escaped, shell_word};
+use crate::text::escaped;
 
 const POLICY_FILE: &str = "policy.toml";
 const MOUNT_FILE: &str = "mount.json";
@@ -58,32 +58,58 @@ pub struct Watches {
 }
 
 impl Rules {
-    /// For a mount or a reload: picks the profile that `auto` stands for, and warns of any other
-    /// that does not suit the files.
+    /// For a mount or a reload: settles the profile, and warns of one that does not suit the files.
     pub fn pick_profile(
         source: &PolicySource,
         site: &Site,
         root: &Dir,
         quarantine: Option<&QuarantineDir>,
     ) -> Result<PolicySource> {
-        let named = source.parse(&readers::catalog())?.profile;
+        let catalog = readers::catalog();
+        let named = source.check(&catalog)?.profile;
         let recognition = Recognition::of(&site.dir, &sys::fd_path(root));
         // An accident may take the files that it was picked by, and a stray file may suggest another.
-        let earlier = || Mounted::read(quarantine?).filter(|it| it.is_picked)?.profile;
-        let pick = || {
-            let (profile, why) = recognition
-                .choose()
-                .map_err(|why| Error::Invalid(format!("the profile cannot be picked: {why}")))?;
-            log::info!("auto is {profile}: {why}");
-            Ok(profile.to_owned())
+        let earlier = quarantine.and_then(Self::last_source);
+        let earlier = earlier.and_then(|it| Some((it.parse(&catalog).ok()?.profile, it.is_picked)));
+        let picked = match (earlier, source.names_profile()) {
+            _ if named != AUTO => None,
+            (Some((profile, _)), false) => Some(profile),
+            (Some((profile, true)), true) if profile != GENERIC => Some(profile),
+            (_, is_asked_for) => Some(match recognition.choose() {
+                Ok((profile, why)) => {
+                    log::info!("auto is {profile}: {why}");
+                    profile.into()
+                }
+                Err(why) if is_asked_for => {
+                    return Err(Error::Invalid(format!("the profile cannot be picked: {why}")));
+                }
+                Err(why) => {
+                    log::info!("the profile is {GENERIC}, since none is named and {why}");
+                    GENERIC.into()
+                }
+            }),
         };
-        let picked = (named == AUTO).then(|| earlier().map_or_else(pick, Ok)).transpose()?;
         let finding = recognition.diagnose(Some(picked.as_ref().unwrap_or(&named)));
         if let Some(problem) = finding.filter(|it| it.level == Level::Problem) {
             log::warn!("{}; {}", problem.found, problem.fix.unwrap_or_default());
         }
         let is_picked = picked.is_some();
-        Ok(PolicySource { profile: picked.or(source.profile.clone()), is_picked, ..source.clone() })
+        let profile = picked.or(source.profile.clone());
+        let source = PolicySource { profile, is_picked, ..source.clone() };
+        // The profile brings a `keep_routine` of its own.
+        source.check(&catalog).map(|_| source)
+    }
+
+    /// The policy of the last mount, if this user saved it. DIR's owner could have planted
+    /// another, and must not choose what root runs.
+    pub fn last_source(quarantine: &QuarantineDir) -> Option<PolicySource> {
+        let (own, me) = (quarantine.own(), sys::creds::me().uid);
+        let is_mine =
+            |name: &&str| own.dir.stat(name).is_ok_and(|it| it.uid == me && it.mode & 0o022 == 0);
+        [".", MOUNT_FILE, POLICY_FILE].iter().all(is_mine).then_some(())?;
+        let Mounted { origin, profile, is_picked, .. } = Mounted::read(quarantine)?;
+        let text = String::from_utf8(own.read(POLICY_FILE).ok()??).ok()?;
+        Some(PolicySource { origin, text, profile, is_picked })
     }
 
     /// For a mount or a reload: refuses a policy whose readers cannot find their evidence.
@@ -129,17 +155,6 @@ impl Rules {
         let source =
             PolicySource::new(&quarantine.path, quarantine.own().read(POLICY_FILE).ok()??, None);
         source.ok()?.parse(&readers::catalog()).ok()?.cluster
-    }
-
-    /// The options that gave the last mount its policy, each after a space.
-    pub fn saved_options(quarantine: &QuarantineDir) -> Option<String> {
-        let Mounted { origin, profile, is_picked, .. } = Mounted::read(quarantine)?;
-        let file = Some(&origin)
-            .filter(|it| it.starts_with('/'))
-            .map(|it| format!(" --policy {}", shell_word(it)));
-        let profile =
-            profile.filter(|_| !(is_picked && file.is_some())).map(|it| format!(" --profile {it}"));
-        Some(file.into_iter().chain(profile).collect())
     }
 
     pub fn save(source: &PolicySource, quarantine: &QuarantineDir, site: &Site) -> io::Result<()> {

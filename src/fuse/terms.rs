@@ -23,7 +23,6 @@ pub struct Terms {
     /// How many filesystems deep the mount counts as, or zero not to use passthrough.
     stack_depth: u32,
     /// Whether a listing may bring attributes along.
-    #[serde(default)]
     lists_attributes: bool,
     pub offers_passthrough: bool,
     pub offers_resend: bool,

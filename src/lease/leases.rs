@@ -11,9 +11,6 @@ use super::table::Filed;
 use super::{Change, Lease, LeaseStore, LeaseTable, Move, Revision};
 use crate::policy::LeaseMatch;
 
-/// A lease that follows no more directories than this is stored whole at each change.
-const FEW_MOVES: usize = 16;
-
 pub struct Leases {
     /// Held across each change, and so taken only by callers that have one to make.
     store: Mutex<Box<dyn LeaseStore>>,
@@ -164,20 +161,12 @@ impl Leases {
         if changes().is_empty() { Ok(()) } else { self.change(changes) }
     }
 
-    /// The first release takes an amendment for the whole lease, and a failed upgrade falls back to it.
-    fn whole_if_small(&self, change: Change) -> Change {
-        let (Change::Amend { lease, dropped }, None) = (&change, &self.host) else { return change };
-        let whole =
-            |old: &Lease| (old.moves.len() <= FEW_MOVES).then(|| old.amended(lease, dropped));
-        self.table.look_at(&lease.id, whole).flatten().map_or(change, Change::Put)
-    }
-
     /// Makes the changes that `plan` gives while no other is being made.
     fn change(&self, mut plan: impl FnMut() -> Vec<Change>) -> io::Result<()> {
         let mut store = self.store.lock();
         loop {
             store.refresh()?;
-            let changes: Vec<_> = plan().into_iter().map(|it| self.whole_if_small(it)).collect();
+            let changes = plan();
             if changes.is_empty() || store.apply(changes, &self.table)? {
                 return Ok(());
             }

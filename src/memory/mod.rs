@@ -2,7 +2,7 @@
 //!
 //! One worker uses it at a time, and may be killed between any two instructions. A new release
 //! inherits it through `walguard upgrade`: add regions and counters at the end. If a stored type
-//! changes, raise [`LAYOUT`], and [`OLDEST_LAYOUT`] with it.
+//! changes, raise [`LAYOUT`].
 
 mod table;
 
@@ -15,10 +15,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::sys::mapping::Words;
 pub use table::Table;
 
-/// The tables of 1 and 2 are the same, but a mount of 2 gets READDIRPLUS requests.
+/// A worker takes over only a mount that has this number.
 pub const LAYOUT: u32 = 2;
-/// A worker takes over only a mount whose number lies from this to [`LAYOUT`].
-pub const OLDEST_LAYOUT: u32 = 1;
 
 /// Address space, not memory: only the pages in use exist.
 const REGION_BYTES: usize = 2 << 30;

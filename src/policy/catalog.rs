@@ -2,7 +2,7 @@
 
 use super::spelling;
 
-pub(super) const DEFAULT_PROFILE: &str = "generic";
+pub const GENERIC: &str = "generic";
 const NO_PROFILE: Profile = Profile { name: "none", text: "profile = \"none\"\n" };
 
 pub const AUTO: &str = "auto";
@@ -28,16 +28,18 @@ pub struct ReaderSpec {
 
 pub struct Catalog {
     pub profiles: Vec<Profile>,
+    /// Other names that people use, each with its profile.
+    pub aliases: Vec<(&'static str, Profile)>,
     pub readers: Vec<ReaderSpec>,
 }
 
 impl Catalog {
-    /// The text of a profile, or a message that says which there are.
-    pub fn profile_text(&self, name: &str) -> Result<&'static str, String> {
+    /// The profile that goes by this name, or a message that says which there are.
+    pub fn profile(&self, name: &str) -> Result<Profile, String> {
         let all = self.profiles.iter().chain([&NO_PROFILE, &UNPICKED]);
-        match all.clone().find(|profile| profile.name == name) {
-            Some(profile) => Ok(profile.text),
-            None => Err(spelling::unknown("profile", name, all.map(|profile| profile.name))),
-        }
+        let mut names = all.clone().map(|it| (it.name, *it)).chain(self.aliases.iter().copied());
+        let wanted = name.trim().to_ascii_lowercase().replace('_', "-");
+        let found = names.find(|(known, _)| *known == wanted).map(|(_, profile)| profile);
+        found.ok_or_else(|| spelling::unknown("profile", name, all.map(|profile| profile.name)))
     }
 }

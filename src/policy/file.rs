@@ -8,16 +8,16 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::anchors::Anchors;
-use super::catalog::{Catalog, DEFAULT_PROFILE, ReaderSpec};
+use super::catalog::{AUTO, Catalog, GENERIC, Profile, ReaderSpec};
 use super::cluster::{self, ClusterTable};
 use super::fields::{Field, Parsed, list, one, program, reader};
 use super::pattern::Pattern;
 use super::rule_table::RuleTable;
 use super::units::{Amount, parse_duration};
-use super::{Mode, Otherwise, Policy, Retention, Rule, spelling};
+use super::{Mode, Otherwise, Policy, Retention, Rule, mistakes, spelling};
 use super::{RestoreSettings, StartSettings};
 use crate::error::Error;
-use crate::text::escaped;
+use crate::text::{duration, escaped};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 1000;
@@ -30,7 +30,7 @@ pub struct PolicySource {
     pub text: String,
     /// From `--profile`, which wins over the file's.
     pub profile: Option<String>,
-    /// `profile` was picked by the files, in place of `auto`.
+    /// `profile` was not named, but picked by the files or kept from the last mount.
     #[serde(default)]
     pub is_picked: bool,
 }
@@ -99,22 +99,37 @@ impl PolicySource {
         Ok(Self { origin, text, profile, is_picked: false })
     }
 
+    /// Whether `--profile` or the file names one.
+    pub fn names_profile(&self) -> bool {
+        self.profile.is_some() || read(self.bare_text()).is_ok_and(|file| file.profile.is_some())
+    }
+
+    fn bare_text(&self) -> &str {
+        self.text.trim_start_matches('\u{feff}')
+    }
+
+    /// [`Self::parse`] for a policy that is not yet in force, which is also refused for its
+    /// [`mistakes`]. If it names no profile, it is read with `auto`.
+    pub fn check(&self, catalog: &Catalog) -> Result<Policy, Error> {
+        let profile = self.profile.clone().or_else(|| (!self.names_profile()).then(|| AUTO.into()));
+        let (policy, text) = (Self { profile, ..self.clone() }.parse(catalog)?, self.bare_text());
+        let found = read(text).and_then(|file| file.quarantine.check_order(&policy));
+        found.and(mistakes::check(text)).map_err(|problem| located(&self.origin, text, problem))?;
+        Ok(policy)
+    }
+
     pub fn parse(&self, catalog: &Catalog) -> Result<Policy, Error> {
-        let (readers, profile_text) = (&catalog.readers, |name| catalog.profile_text(name));
-        let text = self.text.trim_start_matches('\u{feff}');
+        let (readers, text) = (&catalog.readers, self.bare_text());
         let mine = |problem| located(&self.origin, text, problem);
         let file = read(text).map_err(mine)?;
-        let (profile, base) = match (&self.profile, &file.profile) {
-            (Some(name), _) => (name.as_str(), profile_text(name).map_err(Error::Invalid)),
+        let Profile { name: profile, text: base } = match (&self.profile, &file.profile) {
             (None, Some(name)) => {
-                let base = profile_text(name.get_ref()).map_err(|why| mine((name.span(), why)));
-                (name.get_ref().as_str(), base)
+                catalog.profile(name.get_ref()).map_err(|why| mine((name.span(), why)))
             }
-            (None, None) => {
-                (DEFAULT_PROFILE, profile_text(DEFAULT_PROFILE).map_err(Error::Invalid))
+            (name, _) => {
+                catalog.profile(name.as_deref().unwrap_or(GENERIC)).map_err(Error::Invalid)
             }
-        };
-        let base = base?;
+        }?;
         let mut policy = Policy {
             profile: profile.to_owned(),
             mode: Mode::default(),
@@ -141,7 +156,7 @@ impl PolicySource {
 
     /// The same policy for a single host, in one spelling whatever its comments and layout were.
     pub fn without_cluster(&self) -> Self {
-        let table = self.text.trim_start_matches('\u{feff}').parse::<toml::Table>();
+        let table = self.bare_text().parse::<toml::Table>();
         let mut table = table.unwrap_or_default();
         table.remove("cluster");
         Self { text: table.to_string(), ..self.clone() }
@@ -213,6 +228,22 @@ impl PolicyFile {
 }
 
 impl QuarantineTable {
+    fn check_order(&self, policy: &Policy) -> Parsed<()> {
+        let Retention { keep_routine, keep_unsafe, .. } = policy.quarantine;
+        let field = self.keep_routine.as_ref().or(self.keep_unsafe.as_ref());
+        let Some(field) = field.filter(|_| keep_routine > keep_unsafe) else { return Ok(()) };
+        let show = |time, field: &Field| match field {
+            Some(_) => duration(time),
+            None => format!("{} unless you set it", duration(time)),
+        };
+        let why = format!(
+            "keep_routine ({}) is above keep_unsafe ({}), so a needed file would go before an unneeded one; lower the first or raise the second",
+            show(keep_routine, &self.keep_routine),
+            show(keep_unsafe, &self.keep_unsafe)
+        );
+        Err((field.span(), why))
+    }
+
     fn apply(&self, to: &mut Retention) -> Parsed<()> {
         to.keep_routine = one(&self.keep_routine, parse_duration)?.unwrap_or(to.keep_routine);
         to.keep_unsafe = one(&self.keep_unsafe, parse_duration)?.unwrap_or(to.keep_unsafe);

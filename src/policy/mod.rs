@@ -6,6 +6,7 @@ pub mod cluster;
 mod condition;
 mod fields;
 mod file;
+mod mistakes;
 pub mod pattern;
 mod rule;
 mod rule_table;
@@ -16,7 +17,7 @@ mod tests;
 pub mod units;
 mod verdict;
 
-pub use catalog::{AUTO, Catalog, Profile, ReaderSpec};
+pub use catalog::{AUTO, Catalog, GENERIC, Profile, ReaderSpec};
 pub use cluster::ClusterSettings;
 pub use condition::{Condition, Facts, Finding, Truth};
 pub use file::{MAX_FILE_BYTES, PolicySource};

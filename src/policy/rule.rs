@@ -37,8 +37,7 @@ pub struct RuleReport {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConditionReport {
     pub condition: String,
-    /// The two others in plain words. The first release's worker leaves it empty.
-    #[serde(default)]
+    /// The two others in plain words.
     pub says: String,
     #[serde(flatten)]
     pub finding: Finding,

@@ -8,7 +8,7 @@ const READERS: &[ReaderSpec] = &[ReaderSpec { name: "journal", settings: &["data
 fn parse(text: &str) -> Result<Policy, String> {
     let generic =
         Profile { name: "generic", text: include_str!("../../mount/profiles/generic.toml") };
-    let catalog = Catalog { profiles: vec![generic], readers: READERS.into() };
+    let catalog = Catalog { profiles: vec![generic], aliases: Vec::new(), readers: READERS.into() };
     let source = PolicySource::new("p.toml".as_ref(), text.into(), None);
     source.and_then(|source| source.parse(&catalog)).map_err(|error| error.to_string())
 }
@@ -84,6 +84,7 @@ fn a_policy_is_read_as_meant_however_it_was_typed() {
     assert_eq!([retention.max_size, retention.min_free], [Amount::Bytes(20_000_000_000); 2]);
     assert_eq!([retention.keep_routine, retention.keep_unsafe], [Duration::from_secs(5400); 2]);
     assert_eq!(units::parse_duration("2 Weeks"), Ok(Duration::from_secs(14 * 86_400)));
+    assert_eq!(units::parse_duration("1.5d"), Ok(Duration::from_secs(36 * 3600)));
     assert_eq!(Amount::parse("2.5 %"), Ok(Amount::Percent(2.5)));
 }
 

@@ -21,18 +21,23 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.parse::<f64>().is_ok() {
         return Err(bad("it needs a unit"));
     }
-    if text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ') == "M" {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    if unit.trim() == "M" {
         return Err(bad("M could be minutes or months"));
     }
+    // jiff takes no fraction of a day or a week, so those are a multiple of one.
+    let times = text[..text.len() - unit.len()].parse::<f64>().ok();
+    let times =
+        times.filter(|_| text.contains('.') && unit.trim().chars().all(char::is_alphabetic));
+    let whole = if times.is_some() { format!("1{unit}") } else { text.into() };
     let span: Span =
-        text.to_lowercase().parse().map_err(|_| bad("the units are ms, s, m, h, d and w"))?;
+        whole.to_lowercase().parse().map_err(|_| bad("the units are ms, s, m, h, d and w"))?;
     let signed = span.to_duration(SpanRelativeTo::days_are_24_hours());
     let signed = signed.map_err(|_| bad("months and years vary in length"))?;
-    match Duration::try_from(signed) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err(bad("the limit is 100 years")),
-        Err(_) => Err(bad("it is negative")),
-    }
+    let one = Duration::try_from(signed).map_err(|_| bad("it is negative"))?;
+    let total =
+        times.map_or(Some(one), |it| Duration::try_from_secs_f64(one.as_secs_f64() * it).ok());
+    total.filter(|total| *total <= LONGEST).ok_or_else(|| bad("the limit is 100 years"))
 }
 
 /// `G` and `GB` are powers of 1000, and `GiB` of 1024.

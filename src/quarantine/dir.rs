@@ -35,7 +35,7 @@ const FOLDERS: [(&str, u32); 6] = [
 ];
 
 const FORMAT: u32 = 1;
-/// A cluster's quarantine. The first release refuses it, as any guard with no `[cluster]` must.
+/// A cluster's quarantine, which a guard with no `[cluster]` refuses.
 const SHARED_FORMAT: u32 = 2;
 const FORMAT_FILE: &str = "format";
 /// In a quarantine outside DIR: whose it is, so that two directories never share one.
@@ -271,9 +271,13 @@ impl QuarantineDir {
             attrs::clear_acls(dir)?;
             attrs::chmod(dir, mode)
         };
-        // Root's folders copy the permissions of the directories that they stand for. Those of
-        // DIR's parents have no copy outside it, and an ordinary user cannot copy owners.
-        claim(&self.dir, if creds::is_root() && !outside { 0o755 } else { 0o700 })?;
+        claim(&self.dir, 0o700)?;
+        // With nothing mounted, no guard keeps other users from the files. DIR's owner is let in
+        // for `check` and `list`, where the filesystem has ACLs.
+        let owner = self.dir.ancestor(1).and_then(Stat::of).map_or(me.uid, |root| root.uid);
+        if creds::is_root() && !outside && owner != me.uid {
+            let _ = attrs::let_read(&self.dir, owner);
+        }
         self.make_folders()?;
         FOLDERS.iter().try_for_each(|&(name, mode)| claim(&self.dir.subdir(name)?, mode))?;
         self.set_shared(self.is_shared().map_err(io::Error::other)?)?;

@@ -145,15 +145,8 @@ impl Record {
 }
 
 /// How far a reader has got: the inode of each stream's current file, and an offset in it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position(Vec<(u64, u64)>);
-
-impl Default for Position {
-    /// The first release expects a pair for each of its two streams.
-    fn default() -> Self {
-        Self(vec![(0, 0); 2])
-    }
-}
 
 type Records = Box<dyn Iterator<Item = Record>>;
 
@@ -241,7 +234,7 @@ impl Journal {
 
     /// The records past `position` in order of time. Moves `position` to the end.
     pub fn read(&self, position: &mut Position) -> io::Result<Records> {
-        let before = std::mem::replace(position, Position(Vec::new()));
+        let before = std::mem::take(position);
         self.read_streams(&[ALARMS, ROUTINE], &before, position)
     }
 

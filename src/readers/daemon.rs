@@ -9,6 +9,8 @@ use crate::policy::{Profile, ReaderSettings, ReaderSpec};
 pub struct Daemon {
     /// Where the files call for several of these, the first wins.
     pub profiles: &'static [Profile],
+    /// Other names for the first profile.
+    pub aliases: &'static [&'static str],
     pub readers: &'static [BuiltIn],
     /// The profile that a file of this name calls for.
     pub recognise: fn(&str) -> Option<&'static str>,
@@ -17,8 +19,11 @@ pub struct Daemon {
     pub confirm: Option<fn(&Path) -> bool>,
     /// The directory to guard, from the absolute path of a file that was recognised.
     pub home: fn(&Path) -> Option<&Path>,
+    /// If the daemon's manager could not work with a mount at this directory: the manager's name,
+    /// and the directory to guard instead.
+    pub managed_from: fn(&Path) -> Option<(&'static str, &Path)>,
     /// It refuses a directory that it does not know among its files, or takes it for its own.
-    pub minds_strangers: bool,
+    pub rejects_unknown_names: bool,
     /// For a backup tool: whether this path is among its copies, which call for no other profile.
     pub keeps: Option<fn(&Path) -> bool>,
     /// What `doctor` should say about it.
@@ -32,11 +37,13 @@ impl Daemon {
     /// The fields that a daemon may leave out.
     pub const PLAIN: Self = Self {
         profiles: &[],
+        aliases: &[],
         readers: &[],
         recognise: |_| None,
         confirm: None,
         home: Path::parent,
-        minds_strangers: false,
+        managed_from: |_| None,
+        rejects_unknown_names: false,
         keeps: None,
         diagnose: |_| Vec::new(),
         judge_restore: |_| None,

@@ -124,8 +124,10 @@ impl Sign {
 }
 
 /// Whether a daemon of this profile is disturbed by a name that it does not know in its directory.
-pub fn minds_strangers(profile: &str) -> bool {
-    DAEMONS.iter().any(|it| it.minds_strangers && it.profiles.iter().any(|it| it.name == profile))
+pub fn rejects_unknown_names(profile: &str) -> bool {
+    DAEMONS
+        .iter()
+        .any(|it| it.rejects_unknown_names && it.profiles.iter().any(|it| it.name == profile))
 }
 
 fn covers_any(profile: &str, paths: &[PathBuf]) -> bool {

@@ -15,7 +15,7 @@ use crate::quarantine::{Entry, Tier};
 
 pub(super) const DAEMONS: &[Daemon] = &[
     Daemon { profiles: &[profile!("generic")], ..Daemon::PLAIN },
-    Daemon { profiles: &[profile!("any-daemon")], minds_strangers: true, ..Daemon::PLAIN },
+    Daemon { profiles: &[profile!("any-daemon")], rejects_unknown_names: true, ..Daemon::PLAIN },
     postgres::DAEMON,
     postgres::PGBACKREST,
     postgres::BARMAN,
@@ -39,12 +39,21 @@ fn built_in() -> impl Iterator<Item = &'static BuiltIn> {
 pub fn catalog() -> Catalog {
     Catalog {
         profiles: DAEMONS.iter().flat_map(|daemon| daemon.profiles).copied().collect(),
+        aliases: DAEMONS
+            .iter()
+            .flat_map(|it| it.aliases.iter().map(|alias| (*alias, it.profiles[0])))
+            .collect(),
         readers: built_in().map(|reader| reader.spec).collect(),
     }
 }
 
 pub fn diagnose(survey: &Survey<'_>) -> Vec<Diagnosis> {
     DAEMONS.iter().flat_map(|daemon| (daemon.diagnose)(survey)).collect()
+}
+
+/// See [`Daemon::managed_from`].
+pub fn managed_from(dir: &Path) -> Option<(&'static str, &Path)> {
+    DAEMONS.iter().find_map(|daemon| (daemon.managed_from)(dir))
 }
 
 pub fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {

@@ -124,6 +124,19 @@ pub fn clear_acls(fd: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
+/// Closes a directory to all but its owner and this user, who may list and enter it.
+pub fn let_read(dir: impl AsFd, uid: u32) -> io::Result<()> {
+    // The kernel's tags: the owner, a named user, the group, the mask and the others.
+    let entries: [(u16, u16, u32); 5] =
+        [(1, 7, !0), (2, 5, uid), (4, 0, !0), (16, 5, !0), (32, 0, !0)];
+    let mut acl = 2u32.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        acl.extend([tag.to_le_bytes(), permissions.to_le_bytes()].concat());
+        acl.extend(id.to_le_bytes());
+    }
+    set_xattr(dir, ACCESS_ACL, &acl, 0)
+}
+
 /// Gives `to` the owner, extended attributes, mode and times of `from`, as far as this user may.
 pub fn mirror(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
     let stat = Stat::of(&from)?;

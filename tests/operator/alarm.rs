@@ -68,8 +68,11 @@ fn deletes_do_not_wait_for_on_alarm() {
 
 #[test]
 fn a_failing_on_alarm_is_logged_and_the_file_is_still_saved() {
-    for (program, why) in [("false", "exit status: 1"), ("BASE/absent", "No such file")] {
-        let mnt = guarded(&[program]);
+    for (damage, why) in [("install /bin/false", "exit status: 1"), ("rm", "No such file")] {
+        let mnt = guarded(&["true"]);
+        mnt.set_policy(&format!("on_alarm = ['{}/pager']", mnt.base.display()));
+        mnt.sh(&format!("install /bin/true $BASE/pager; walguard reload .; {damage} $BASE/pager"))
+            .ok();
         mnt.sh("touch a.log; rm a.log").ok();
         wait_for("the failure in the log", || mnt.log().contains(&format!("failed: {why}")));
         assert_eq!(mnt.paths("unsafe"), ["a.log"]);

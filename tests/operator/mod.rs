@@ -9,6 +9,7 @@ mod install;
 mod log;
 pub mod manual;
 mod metrics;
+mod policies;
 pub mod server;
 mod systemd;
 mod terminal;

@@ -37,7 +37,8 @@ fn the_unit_is_ready_only_when_serving_and_stops_only_when_idle() {
     start.env("NOTIFY_SOCKET", &socket);
     let mut message = [0; 64];
 
-    run(&mut start).exits(2).says("cannot read the policy");
+    server.sh(&format!("mkdir -p /etc/walguard; echo mdoe = 1 >'/etc/walguard/{NAME}.toml'")).ok();
+    run(&mut start).exits(2).says("unknown key");
     systemd.set_nonblocking(true).unwrap();
     while let Ok(length) = systemd.recv(&mut message) {
         assert!(
@@ -46,12 +47,14 @@ fn the_unit_is_ready_only_when_serving_and_stops_only_when_idle() {
         );
     }
 
-    server.sh(&format!("mkdir -p /etc/walguard; touch '/etc/walguard/{NAME}.toml'")).ok();
+    // The unit needs no policy file, and a reload finds one that is written later.
+    server.sh(&format!("rm '/etc/walguard/{NAME}.toml'")).ok();
     let guard = Background::start(&mut start);
     systemd.set_nonblocking(false).and(systemd.set_read_timeout(Some(PATIENCE))).unwrap();
     let next =
         || systemd.recv(&mut message).map(|length| message[..length].trim_ascii().to_vec()).ok();
     assert!(std::iter::from_fn(next).any(|message| message == b"READY=1"));
+    server.sh(&format!("touch '/etc/walguard/{NAME}.toml'")).ok();
     server.sh("walguard check $DIR --require-mounted; systemctl reload walguard@$NAME").ok();
 
     let stop = "kill $(walguard status $DIR --json | jq .supervisor_pid)";

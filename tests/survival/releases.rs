@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// The commit of every release, oldest first.
-const RELEASES: &[&str] = &["6317cdb8f674276e3761a378f1cda1e230fd56c7"];
+/// The latest release. `formats.rs` opens what the one before stored, which saves building it.
+const RELEASES: &[&str] = &["f91f96165a9091f6ee8ee8f4cf50f757c169dcdc"];
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const BUILD_PATIENCE: Duration = Duration::from_secs(1800);
@@ -95,8 +95,6 @@ impl Released {
         mnt.set_policy(POLICY);
         run(mnt.mount_command(&binary).args(["--metrics", "127.0.0.1:0"])).ok();
         sh(DELETES).ok();
-        // The first release stores a later time for a displaced file than its first worker shows.
-        mnt.kill_worker();
         let mut writer = Holder::open(&mnt.path("crashed"));
         writer.append("crashed");
         writer.kill(Signal::KILL);
@@ -192,6 +190,10 @@ impl Released {
     #[track_caller]
     fn assert_restores(&self) {
         self.mnt.wg("restore", &["--all", "--replace"]).ok();
+        // What a restore has displaced is held, and comes back only by its id.
+        for entry in items(&self.entries).iter().filter(|it| it["op"] == "displace") {
+            self.mnt.wg("restore", &["--id", text(&entry["id"]), "--replace"]).ok();
+        }
         self.mnt
             .sh(r#"holds() { diff - "$1" <<< "$2"; }
                    for f in {kept,loose}/{unlink,replace,truncate,punch} kept/{rename,dismiss,stays} $'kept/\xff' \
@@ -278,19 +280,16 @@ fn a_releases_mount_is_upgraded_under_a_writer_and_then_survives_a_kill() {
         };
         let upgrade_and_kill = || {
             await_writes();
-            mnt.wg("upgrade", &["--binary", WALGUARD]).ok();
-            for restarts in [1, 2] {
+            mnt.wg("upgrade", &[]).ok();
+            for restarts in [0, 1] {
                 await_writes();
                 assert_eq!(released.served_by("worker_pid"), todays);
-                assert_eq!(
-                    released.served_by("supervisor_pid"),
-                    released.binary.canonicalize().unwrap()
-                );
+                assert_eq!(released.served_by("supervisor_pid"), todays);
                 let status = mnt.status();
                 assert_eq!([&status["upgrades"], &status["restarts"]], [1, restarts]);
                 released.assert_reads_the_same();
                 released.assert_reports_no_less();
-                if restarts == 1 {
+                if restarts == 0 {
                     mnt.kill_worker();
                 }
             }
@@ -324,36 +323,34 @@ fn a_releases_mount_is_upgraded_under_a_writer_and_then_survives_a_kill() {
 }
 
 #[test]
-fn todays_commands_work_against_a_releases_worker() {
-    for released in releases().map(Released::new) {
-        let mnt = &released.mnt;
-        released.assert_reads_the_same();
-        released.assert_reports_no_less();
-        mnt.sh("walguard why kept/unlink").exits(0).says("rm kept/unlink");
-        mnt.wg("log", &["--unsafe"]).exits(0).says("kept/truncate");
-        mnt.wg("reload", &[]).ok();
-        released.assert_still_guards();
-
-        let lease = mnt.lease("later");
-        mnt.wg("lease renew", &[&lease, "--ttl", "2h"]).ok();
-        mnt.sh("echo later > later; rm later; walguard restore . later --to $BASE/copied").ok();
-        assert_eq!(fs::read_to_string(mnt.base.join("copied/later")).unwrap(), "later\n");
-        mnt.wg("dismiss", &["later"]).ok();
-        mnt.wg("purge", &["later"]).exits(1).says("--force");
-        mnt.wg("lease release", &[&lease]).ok();
-        mnt.wg("purge", &["later"]).exits(0).says("purged later");
-        mnt.sh("walguard lease run . later --kind archive -- true; walguard allow . --reason meant -- true").ok();
-
-        released.assert_restores();
-        assert_eq!(mnt.status()["worker_pid"], released.status["worker_pid"]);
-        mnt.unmount();
+fn until_the_upgrade_commands_name_that_step_and_a_healthy_daemon_starts() {
+    for binary in releases() {
+        let mnt = TestMount::new();
+        mnt.set_policy("");
+        run(&mut mnt.mount_command(&binary)).ok();
+        let step = format!("walguard upgrade {}", mnt.dir.display());
+        for command in ["list", "reload", "lease list"] {
+            mnt.wg(command, &[]).exits(1).says("is version 0.1.0").says(&step);
+        }
+        mnt.wg("doctor", &[]).says(&step);
+        assert_eq!(mnt.status()["version"], "0.1.0");
+        let start_check = || mnt.wg("check", &["--require-mounted", "--heal"]);
+        start_check().exits(0).says(&step);
+        mnt.sh("exec 3>log; echo 1 >&3; rm log 3>&-").ok();
+        start_check().exits(1).says(&step);
+        mnt.sh(&step).ok();
+        mnt.restore_as_check_says();
     }
 }
 
 #[test]
-fn a_release_that_could_not_serve_todays_mount_does_not_take_it_over() {
-    for binary in releases().take(1) {
-        let mnt = TestMount::guarded("");
+fn a_releases_mount_is_unmounted_and_no_upgrade_goes_back_to_it() {
+    for binary in releases() {
+        let mnt = TestMount::new();
+        mnt.set_policy("");
+        run(&mut mnt.mount_command(&binary)).ok();
+        mnt.unmount();
+        mnt.mount("");
         mnt.wg("upgrade", &["--binary", binary.to_str().unwrap()])
             .exits(1)
             .says("unmount and mount again");

@@ -60,7 +60,7 @@ fn an_upgrade_replaces_the_supervisor_too() {
     let counts = [(); 3].map(|()| {
         mnt.install_binary();
         assert_ne!(running(), binary);
-        assert_eq!(mnt.wg("upgrade", &["--json"]).exits(0).json()["supervisor"], true);
+        assert_eq!(mnt.sh("$BASE/walguard upgrade . --json").exits(0).json()["supervisor"], true);
         assert_eq!(running(), binary);
         mnt.kill_worker();
         daemon.append("still here");

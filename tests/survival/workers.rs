@@ -295,7 +295,7 @@ fn after_a_crash_loop_callers_get_errors_and_do_not_hang() {
 }
 
 #[test]
-fn an_upgrade_takes_the_installed_binary_and_falls_back_if_that_fails() {
+fn an_upgrade_takes_the_named_binary_and_falls_back_if_that_fails() {
     let mnt = TestMount::new();
     let binary = mnt.install_binary();
     mnt.set_policy("");
@@ -303,21 +303,23 @@ fn an_upgrade_takes_the_installed_binary_and_falls_back_if_that_fails() {
     let mut daemon = Holder::open(&mnt.path("log"));
     let running = || fs::read_link(format!("/proc/{}/exe", mnt.worker_pid())).unwrap();
 
+    let upgrade = || mnt.wg("upgrade", &["--binary", binary.to_str().unwrap()]);
+
     let first = mnt.worker_pid();
     for broken in ["/bin/false", "/etc/passwd"] {
         mnt.sh(&format!("install {broken} $BASE/walguard")).ok();
-        mnt.wg("upgrade", &[]).exits(1).says("the running binary stays");
+        upgrade().exits(1).says("the running binary stays");
     }
     assert_eq!(mnt.worker_pid(), first);
     mnt.install_binary();
     for step in ["worker.prepare", "worker.serve"] {
         mnt.arm(step, "EIO");
-        mnt.wg("upgrade", &[]).exits(1).says("the running binary stays");
+        upgrade().exits(1).says("the running binary stays");
     }
     daemon.append("served by the old binary");
     assert!(running().to_str().unwrap().ends_with("(deleted)"));
 
-    mnt.wg("upgrade", &[]).ok();
+    upgrade().ok();
     mnt.arm("fsync.reply", "panic always");
     // Here the binary before has the same fault, so the call may yet fail.
     mnt.sh("sync log");
@@ -325,7 +327,7 @@ fn an_upgrade_takes_the_installed_binary_and_falls_back_if_that_fails() {
     mnt.disarm("fsync.reply");
     assert!(running().to_str().unwrap().ends_with("(deleted)"));
 
-    mnt.wg("upgrade", &[]).ok();
+    upgrade().ok();
     mnt.kill_worker();
     daemon.append("served by the new");
     assert_eq!(running(), binary);

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::cli::protect::ties;
-use crate::daemon::client::{Target, disk_is_stuck};
-use crate::daemon::{Status, namespaces};
+use crate::daemon::client::{Target, disk_is_stuck, other_version};
+use crate::daemon::{Status, VERSION, namespaces};
 use crate::error::Error;
 use crate::policy::Mode;
 use crate::readers::{Check, Diagnosis, listing};
@@ -41,7 +41,7 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Diagnosis> {
         }
     };
     let Some(status) = status else { return vec![unguarded()] };
-    let (state, ours) = (&status.state, env!("CARGO_PKG_VERSION"));
+    let state = &status.state;
     let mut findings = vec![match (status.mounted, state.mode) {
         (false, _) => unguarded(),
         (true, Mode::Enforce) => GUARD.ok("serving, in enforce mode"),
@@ -72,10 +72,10 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Diagnosis> {
         let fix = format!("when the wipe is over, release it; see `walguard lease list {dir}`");
         findings.push(GUARD.note(format!("the rules are resting: {}", escaped(reason)), fix));
     }
-    if status.mounted && status.version != ours {
-        let found =
-            format!("the worker is version {}, and {ours} is installed", escaped(&status.version));
-        findings.push(GUARD.note(found, format!("`walguard upgrade {dir}`")));
+    if status.mounted && status.version != VERSION {
+        let said = other_version(&target.dir, status);
+        let (found, fix) = said.split_once("; ").unwrap_or_default();
+        findings.push(GUARD.note(found, fix));
     }
     findings
 }

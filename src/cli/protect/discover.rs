@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Result, fail};
-use crate::readers::{Recognition, above_patroni};
+use crate::readers::{Recognition, managed_from};
 use crate::sys::{mounts, proc};
 use crate::text::{escaped, shell_word};
 
@@ -63,7 +63,7 @@ impl Holdings {
         let mut homes: Vec<(PathBuf, PathBuf)> = Vec::new();
         for sign in signs.iter().filter(|it| it.profile == signs[0].profile && !is_shared(&it.home))
         {
-            let home = above_patroni(&sign.home).unwrap_or(&sign.home);
+            let home = managed_from(&sign.home).map_or(&*sign.home, |(_, above)| above);
             let Ok(real) = mounts::resolve(home) else { continue };
             if !homes.iter().any(|(_, known)| real.starts_with(known)) {
                 homes.retain(|(_, known)| !known.starts_with(&real));

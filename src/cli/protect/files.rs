@@ -67,14 +67,13 @@ pub fn drop_in_path(unit: &str, name: &str) -> PathBuf {
     Path::new(UNITS).join(format!("{unit}.d/{name}.conf"))
 }
 
-/// One of the shipped drop-ins, filled in. Its check heals first, as the daemon's start would.
+/// One of the shipped drop-ins, filled in.
 pub fn drop_in(instance: &Instance, fails_open: bool) -> Result<String> {
     let binary = std::env::current_exe().cannot("find the walguard binary")?;
     let fill = |line: &str| {
         let word = |word: &str| match word.split_once("/usr/bin/walguard") {
             Some((key, _)) => format!("{key}{}", binary.display()),
             None if word == "/srv/wal" => quoted(&instance.dir()).replace('$', "$$"),
-            None if word == "--require-mounted" => format!("{word} --heal"),
             None => word.replace("srv-wal", &instance.0),
         };
         line.split(' ').map(word).collect::<Vec<_>>().join(" ") + "\n"
@@ -95,4 +94,20 @@ pub fn mount_order(real: &Path) -> String {
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     format!("\"{text}\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_drop_ins_and_protect_run_one_start_check() {
+        let written = |fails_open| drop_in(&Instance("srv-wal".into()), fails_open).unwrap();
+        for text in [FAIL_CLOSED, FAIL_OPEN, &written(false), &written(true)] {
+            let commands = text.lines().filter(|line| line.starts_with("ExecStartPre="));
+            let checks =
+                commands.filter_map(|line| Some(line.split_once(" check ")?.1.replace('"', "")));
+            assert_eq!(Vec::from_iter(checks), ["/srv/wal --require-mounted --heal"]);
+        }
+    }
 }

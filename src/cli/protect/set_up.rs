@@ -109,10 +109,12 @@ impl Args {
 
     fn plan_policy(&self, plan: &mut Plan, Place { target, instance, .. }: &Place) -> Result<()> {
         let (path, mode, shown) = (files::policy_path(instance), self.mode(), escaped(&target.dir));
-        let named = self.profile.as_deref().filter(|name| *name != AUTO);
+        let named = self.profile.as_deref().map(|name| readers::catalog().profile(name));
+        let named =
+            named.transpose().map_err(Error::Invalid)?.map(|it| it.name).filter(|it| *it != AUTO);
         let (profile, why, text) = match files::read(&path)? {
             Some(text) => {
-                let policy = read_policy(Some(&path), None)?.parse(&readers::catalog())?;
+                let policy = read_policy(Some(&path), None)?.check(&readers::catalog())?;
                 if named.is_some_and(|name| name != policy.profile) {
                     fail!(
                         "{} has the profile {}; change it there",
@@ -129,7 +131,7 @@ impl Args {
                     true => Some(target.ask::<Status>(Request::Status)?.state.quarantine.dir)
                         .filter(|dir| !Path::new(dir).starts_with(&target.dir)),
                     false => files::quarantine_beside(&target.dir)
-                        .filter(|_| readers::minds_strangers(profile)),
+                        .filter(|_| readers::rejects_unknown_names(profile)),
                 };
                 plan.notes.extend(elsewhere.iter().map(|dir| {
                     format!("The quarantine will be {}, out of the daemon's way.", escaped(dir))
@@ -249,9 +251,11 @@ impl Place {
         if spelled.to_str().is_none_or(|text| text.contains(char::is_control)) {
             fail!("a unit file cannot name {shown}; rename it, or use `walguard mount`");
         }
-        if let Some(above) = readers::above_patroni(&spelled).filter(|_| target.mount.is_none()) {
+        if let Some((manager, above)) =
+            readers::managed_from(&spelled).filter(|_| target.mount.is_none())
+        {
             fail!(
-                "Patroni could not rebuild a cluster with a mount at {shown}; guard {} instead",
+                "{manager} could not rebuild a cluster with a mount at {shown}; guard {} instead",
                 escaped(above)
             );
         }
@@ -310,10 +314,7 @@ impl Place {
 fn pick_profile<'a>(dir: &Path, named: Option<&'a str>) -> Result<(&'a str, String)> {
     let recognition = Recognition::of(dir, dir);
     match named {
-        Some(name) => {
-            readers::catalog().profile_text(name).map_err(Error::Invalid)?;
-            Ok((name, "you named it".into()))
-        }
+        Some(name) => Ok((name, "you named it".into())),
         None if recognition.signs.is_empty() => {
             Ok((UNKNOWN, "its files are of no daemon that walguard knows".into()))
         }

@@ -146,8 +146,8 @@ fn disposable_quarantine(
         return Ok(None);
     }
     let State { dir, profile, mode, quarantine, .. } = target.ask::<Status>(Request::Status)?.state;
-    let is_in_the_way =
-        Path::new(&quarantine.dir).starts_with(&target.dir) && readers::minds_strangers(&profile);
+    let is_in_the_way = Path::new(&quarantine.dir).starts_with(&target.dir)
+        && readers::rejects_unknown_names(&profile);
     plan.guards.push(Guard { dir, profile, mode, policy: readable(&files::policy_path(instance)) });
     let (shown, why) = (
         escaped(&quarantine.dir),

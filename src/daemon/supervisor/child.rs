@@ -32,7 +32,7 @@ pub enum Wakeup {
     /// The worker with this pid has closed its end of the link.
     Gone(u32),
     /// With the connection to answer on.
-    Upgrade(Option<PathBuf>, OwnedFd),
+    Upgrade(PathBuf, OwnedFd),
 }
 
 /// The variable that tells a supervisor that it has replaced another, by an exec.

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 
 use rustc_hash::FxHashMap;
@@ -16,7 +15,6 @@ use crate::backing::HandleId;
 use crate::daemon::Upgraded;
 use crate::daemon::link::{Descriptors, Link};
 use crate::sys;
-use crate::text::exact;
 
 /// What only an exec can pass on. `Fd` is a descriptor, or its number.
 #[derive(Serialize, Deserialize)]
@@ -26,8 +24,6 @@ pub struct Legacy<Fd> {
     pub binary: Fd,
     pub fallback: Option<Fd>,
     pub stored_fds: FxHashMap<HandleId, Fd>,
-    #[serde(with = "exact")]
-    pub installed: PathBuf,
     /// Who has asked for the upgrade, and what they are to be told.
     pub client: Fd,
     pub upgraded: Upgraded,
@@ -50,7 +46,6 @@ impl<Fd> Legacy<Fd> {
                 .map(|(handle, fd)| Ok((handle, convert(fd)?)))
                 .collect::<io::Result<_>>()?,
             client: convert(self.client)?,
-            installed: self.installed,
             upgraded: self.upgraded,
         })
     }

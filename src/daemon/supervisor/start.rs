@@ -78,7 +78,7 @@ fn take_over(
         }
     };
     log::info!("adopted the live mount at {}", escaped(&supervisor.settings.site.dir));
-    if options.policy.is_some() {
+    if options.policy_file().is_some() {
         reload(&supervisor);
     }
     Ok((supervisor, worker))
@@ -98,7 +98,7 @@ fn resume(memory: RawFd, events: Sender<Wakeup>) -> Result<(Supervisor, Child)> 
         found.worker.take().ok_or_else(|| Error::Failed("there is no worker".into()))?;
     let (mut supervisor, _) = begin(found, events)?;
     (supervisor.binary, supervisor.fallback) = (legacy.binary, legacy.fallback);
-    (supervisor.installed, *supervisor.stored_fds.lock()) = (legacy.installed, legacy.stored_fds);
+    *supervisor.stored_fds.lock() = legacy.stored_fds;
     let mut worker = Child::attach(process, link, &supervisor.events, &supervisor.stored_fds)
         .cannot("start a thread")?;
     worker.serving_since = Some(Instant::now());
@@ -112,7 +112,6 @@ fn begin(found: Found, events: Sender<Wakeup>) -> Result<(Supervisor, Option<Chi
         settings: found.settings,
         descriptors: found.descriptors,
         binary: File::open("/proc/self/exe").cannot("open the walguard binary")?.into(),
-        installed: std::env::current_exe().cannot("find the walguard binary")?,
         fallback: None,
         events,
         stored_fds: Default::default(),

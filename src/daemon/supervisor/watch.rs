@@ -114,20 +114,17 @@ fn replace_self(
     client: &OwnedFd,
     upgraded: Upgraded,
 ) -> Upgraded {
-    if worker.has_reported() {
-        let stored_fds = supervisor.stored_fds.lock();
-        let legacy = Legacy {
-            descriptors: supervisor.descriptors.lend(),
-            link: worker.link.as_fd(),
-            binary: supervisor.binary.as_fd(),
-            fallback: supervisor.fallback.as_ref().map(AsFd::as_fd),
-            stored_fds: stored_fds.iter().map(|(handle, fd)| (*handle, fd.as_fd())).collect(),
-            installed: supervisor.installed.clone(),
-            client: client.as_fd(),
-            upgraded: upgraded.clone(),
-        };
-        let error = exec::run(legacy, &supervisor.descriptors.memory);
-        log::warn!("the supervisor stays at its version: {error}");
-    }
+    let stored_fds = supervisor.stored_fds.lock();
+    let legacy = Legacy {
+        descriptors: supervisor.descriptors.lend(),
+        link: worker.link.as_fd(),
+        binary: supervisor.binary.as_fd(),
+        fallback: supervisor.fallback.as_ref().map(AsFd::as_fd),
+        stored_fds: stored_fds.iter().map(|(handle, fd)| (*handle, fd.as_fd())).collect(),
+        client: client.as_fd(),
+        upgraded: upgraded.clone(),
+    };
+    let error = exec::run(legacy, &supervisor.descriptors.memory);
+    log::warn!("the supervisor stays at its version: {error}");
     upgraded
 }

@@ -11,8 +11,6 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Watchdog {
-    /// The last worker that has reported at all. Those of the first release never do.
-    watched: u32,
     silence: Duration,
 }
 
@@ -20,10 +18,7 @@ impl Watchdog {
     /// Call it once a tick.
     pub fn finds_hung(&mut self, worker: &Child) -> bool {
         if worker.has_reported() {
-            (self.watched, self.silence) = (worker.pid(), Duration::ZERO);
-        }
-        if self.watched != worker.pid() {
-            return false;
+            self.silence = Duration::ZERO;
         }
         self.silence += TICK;
         // One that waits for the disk cannot even be killed, and one in a debugger should not be.

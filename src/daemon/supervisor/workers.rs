@@ -13,8 +13,8 @@ use signal_hook::consts::{SIGKILL, SIGTERM};
 use super::adopt::Standing;
 use super::child::{Child, StoredFds, Wakeup};
 use super::record::{self, Key};
-use crate::daemon::Upgraded;
 use crate::daemon::link::{Descriptors, Settings, Takeover};
+use crate::daemon::protocol::{Upgraded, VERSION, is_older};
 use crate::error::{Cannot, Result, fail};
 use crate::sys::{self, device};
 use crate::text::{escaped, readable};
@@ -30,9 +30,8 @@ const BACKOFF: Duration = Duration::from_millis(200);
 pub struct Supervisor {
     pub settings: Settings,
     pub descriptors: Descriptors,
-    /// The executable that workers run, and the path that it was installed at.
+    /// The executable that workers run.
     pub binary: OwnedFd,
-    pub installed: PathBuf,
     /// The executable from before an upgrade, until a worker of the new one has lasted.
     pub fallback: Option<OwnedFd>,
     pub events: Sender<Wakeup>,
@@ -151,11 +150,10 @@ impl Supervisor {
 
     /// If the new binary fails after the old worker has stopped, the old worker's [`Wakeup::Gone`]
     /// brings the running binary back.
-    pub fn upgrade(&mut self, worker: &mut Child, binary: Option<PathBuf>) -> Result<Upgraded> {
+    pub fn upgrade(&mut self, worker: &mut Child, path: PathBuf) -> Result<Upgraded> {
         if let Some(why) = &self.settings.why_not_resumable {
             fail!("this mount cannot change workers, as {why}; unmount it and mount it again");
         }
-        let path = binary.unwrap_or_else(|| self.installed.clone());
         let action = format!("upgrade to {}, so the running binary stays", escaped(&path));
         let binary: OwnedFd = File::open(&path).cannot(&action)?.into();
         if sys::Stat::of(&binary).is_ok_and(|stat| stat.dev == self.settings.device_number) {
@@ -163,6 +161,11 @@ impl Supervisor {
         }
         let mut next = Child::spawn(&binary, &self.events, &self.stored_fds).cannot(&action)?;
         next.prepare(&self.settings, &self.descriptors).cannot(&action)?;
+        if is_older(&next.version, VERSION) {
+            fail!(
+                "cannot {action}: it is older than {VERSION}; to go back, unmount and mount again"
+            );
+        }
         worker.ask_to_stop();
         worker.end();
         self.takeover.upgrades += 1;
@@ -177,7 +180,7 @@ impl Supervisor {
             supervisor: false,
         };
         self.fallback = Some(std::mem::replace(&mut self.binary, binary));
-        (*worker, self.installed, self.trouble) = (next, path, None);
+        (*worker, self.trouble) = (next, None);
         Ok(upgraded)
     }
 }

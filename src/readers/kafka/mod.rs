@@ -9,7 +9,7 @@ use crate::text::escaped;
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("kafka")],
     recognise: |name| (name == "meta.properties").then_some(NAME),
-    minds_strangers: true,
+    rejects_unknown_names: true,
     judge_restore,
     ..Daemon::PLAIN
 };

@@ -15,6 +15,7 @@ use crate::sys;
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("mongodb")],
+    aliases: &["mongo", "mongod"],
     readers: &[BuiltIn {
         spec: ReaderSpec { name: NAME, settings: &[DATA_DIR] },
         open: Journal::open,

@@ -11,9 +11,10 @@ use crate::policy::ReaderSpec;
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("mysql")],
+    aliases: &["mariadb"],
     readers: READERS,
     recognise,
-    minds_strangers: true,
+    rejects_unknown_names: true,
     judge_restore: |restoring| {
         let of_log = binlog::judge_restore(restoring).or_else(|| redo::judge_restore(restoring));
         of_log.or_else(|| restoring.unless_started("mysql"))

@@ -27,9 +27,11 @@ use archives::{barman, pgbackrest, plain};
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("postgres"), profile!("postgres-archive")],
+    aliases: &["pg", "pgsql", "postgresql"],
     readers: READERS,
     recognise,
     home: |sign| if sign.ends_with("pg_wal") { Some(sign) } else { sign.parent() },
+    managed_from: |dir| Some(("Patroni", above_patroni(dir)?)),
     diagnose: syncing::diagnose,
     judge_restore: restore::judge,
     ..Daemon::PLAIN
@@ -80,7 +82,7 @@ fn recognise(name: &str) -> Option<&'static str> {
 
 /// Patroni removes and renames the data directory, which no mount may then be at or in. So for a
 /// `pg_wal` or a data directory of Patroni's, this is the directory above.
-pub fn above_patroni(dir: &Path) -> Option<&Path> {
+fn above_patroni(dir: &Path) -> Option<&Path> {
     dir.ancestors()
         .take(2)
         .find(|data_dir| data_dir.join("patroni.dynamic.json").exists())?

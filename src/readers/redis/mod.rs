@@ -19,6 +19,7 @@ use manifest::{AofPart, Manifest};
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("redis")],
+    aliases: &["valkey"],
     readers: READERS,
     recognise: |name| (name == "dump.rdb" || name.ends_with(".aof.manifest")).then_some("redis"),
     home: |sign| sign.ancestors().nth(if sign.ends_with("dump.rdb") { 1 } else { 2 }),

@@ -15,6 +15,7 @@ use crate::policy::ReaderSpec;
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("sqlite")],
+    aliases: &["sqlite3"],
     readers: &[BuiltIn {
         spec: ReaderSpec { name: logs::NAME, settings: &[] },
         open: |_, _| Ok(Box::new(logs::Logs)),

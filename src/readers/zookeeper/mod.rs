@@ -20,6 +20,7 @@ use crate::sys::{self, Stat};
 
 pub const DAEMON: Daemon = Daemon {
     profiles: &[profile!("zookeeper")],
+    aliases: &["zk"],
     readers: READERS,
     recognise: |name| (name == ZooKeeper::SNAPSHOT_DIR).then_some("zookeeper"),
     judge_restore,
