@@ -6,6 +6,7 @@ mod support;
 mod bugs;
 mod caching;
 mod cluster;
+mod compare;
 mod copies;
 mod costs;
 mod escapes;

@@ -6,7 +6,7 @@ import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
 import org.apache.kafka.common.serialization.*;
 
-/** KafkaClient ADDRESS COMMAND..., where a command is count, or VERB:TOPIC[:ARGUMENT]. */
+/** KafkaClient ADDRESS COMMAND..., where a command is VERB:TOPIC[:ARGUMENT]. */
 public class KafkaClient {
     public static void main(String[] arguments) throws Exception {
         Map<String, Object> settings = Map.of("bootstrap.servers", arguments[0], "enable.metrics.push", false);
@@ -16,10 +16,12 @@ public class KafkaClient {
                 switch (words[0]) {
                     case "create" -> create(admin, words);
                     case "add" -> add(settings, words[1], Integer.parseInt(words[2]));
+                    case "commit" -> commit(settings, words[1], Integer.parseInt(words[2]), Integer.parseInt(words[3]));
+                    case "keys" -> keys(admin, settings, words[1].split(",")).forEach(System.out::println);
                     case "delete" -> admin.deleteTopics(List.of(words[1])).all().get();
                     case "trim" -> admin.deleteRecords(Map.of(new TopicPartition(words[1], 0),
                             RecordsToDelete.beforeOffset(Long.parseLong(words[2])))).all().get();
-                    case "count" -> System.out.println(count(admin, settings, words[1].split(",")));
+                    case "count" -> System.out.println(keys(admin, settings, words[1].split(",")).size());
                     default -> throw new IllegalArgumentException(command);
                 }
             }
@@ -42,18 +44,26 @@ public class KafkaClient {
         }
     }
 
-    static int count(Admin admin, Map<String, Object> settings, String[] topics) throws Exception {
+    static void commit(Map<String, Object> settings, String topic, int first, int last) throws Exception {
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            for (int n = first; n <= last; n++) {
+                producer.send(new ProducerRecord<>(topic, "commit-" + n, "x".repeat(500))).get();
+            }
+        }
+    }
+
+    static List<String> keys(Admin admin, Map<String, Object> settings, String[] topics) throws Exception {
         Set<String> known = admin.listTopics().names().get();
         var partitions = Arrays.stream(topics).filter(known::contains).map(it -> new TopicPartition(it, 0)).toList();
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.assign(partitions);
             if (!partitions.isEmpty()) consumer.seekToBeginning(partitions);
             var ends = consumer.endOffsets(partitions);
-            int count = 0;
+            List<String> keys = new ArrayList<>();
             while (partitions.stream().anyMatch(it -> consumer.position(it) < ends.get(it))) {
-                count += consumer.poll(Duration.ofMillis(100)).count();
+                consumer.poll(Duration.ofMillis(100)).forEach(it -> keys.add(it.key()));
             }
-            return count;
+            return keys;
         }
     }
 }

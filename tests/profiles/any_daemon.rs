@@ -28,13 +28,9 @@ def add(queue, count, kind='classic'):
         channel.basic_publish('', queue, b'x' * 10000, pika.BasicProperties(delivery_mode=2))
 $1"
         }
+        count() { rabbit "print(channel.queue_declare('kept', passive=True).method.message_count)"; }
         is_ready() { test $(readlink /proc/$(cat $BASE/pid)/ns/net) != $(readlink /proc/self/ns/net) && rabbit pass; }"#,
     fill: |server| drop(server.sh("rabbit \"add('kept', 50)\"").ok()),
-    count: |server| {
-        let count =
-            "rabbit \"print(channel.queue_declare('kept', passive=True).method.message_count)\"";
-        server.sh(count).ok().parse().unwrap()
-    },
     all: 50,
 };
 
@@ -58,7 +54,7 @@ fn is_quiet_until_a_stranger_deletes(
     mnt.mount(POLICY);
     server.start();
     mnt.sh(&install).ok();
-    let exe = std::fs::read_link(format!("/proc/{}/exe", server.process.as_ref().unwrap().pid()));
+    let exe = std::fs::read_link(format!("/proc/{}/exe", server.pid()));
     assert!(exe.unwrap().to_string_lossy().ends_with("(deleted)"));
     live(&mut server);
     server.stop(Signal::KILL);

@@ -21,7 +21,8 @@ const SCRIPT: &str = r#"
         exec $JAVA kafka.Kafka kafka.properties > >(tee started) 2>&1
     }
     is_ready() { grep -q 'Kafka Server started' $BASE/started && : </dev/tcp/$HOST/9092; }
-    kafka() { $JAVA -Dorg.slf4j.simpleLogger.defaultLogLevel=error KafkaClient $HOST:9092 "$@"; }"#;
+    kafka() { $JAVA -Dorg.slf4j.simpleLogger.defaultLogLevel=error KafkaClient $HOST:9092 "$@"; }
+    count() { kafka count:a; }"#;
 
 pub static KAFKA: LazyLock<Daemon> = LazyLock::new(|| {
     let jars = crate::bugs::jars(
@@ -45,7 +46,6 @@ pub static KAFKA: LazyLock<Daemon> = LazyLock::new(|| {
         profile: "kafka",
         script: format!("export CLASSPATH='{classes}:{jars}'{SCRIPT}").leak(),
         fill: |server| drop(server.sh("kafka create:a add:a:50").ok()),
-        count: |server| server.sh("kafka count:a").ok().parse().unwrap(),
         all: 50,
     }
 });
@@ -66,13 +66,14 @@ const ACCIDENTS: &[(&str, Unguarded)] = &[
 
 #[test]
 fn each_accident_after_a_crash_is_healed() {
-    KAFKA.survives(Signal::KILL, ACCIDENTS);
+    // Each takes two starts of a JVM.
+    KAFKA.survives(Signal::KILL, &ACCIDENTS[..scale(2, ACCIDENTS.len())]);
 }
 
 #[test]
+#[ignore = "needs --long"]
 fn each_accident_after_a_clean_stop_is_healed() {
-    // Each takes two starts of a JVM.
-    KAFKA.survives(Signal::TERM, &ACCIDENTS[..scale(3, ACCIDENTS.len())]);
+    KAFKA.survives(Signal::TERM, ACCIDENTS);
 }
 
 #[test]
@@ -112,11 +113,6 @@ fn a_healthy_life_raises_no_alarm() {
     server.await_routine("a-0/00000000000000000000.log");
     server.restart(Signal::TERM);
     mnt.assert_no_alarm();
-}
-
-#[test]
-fn nothing_is_healed_into_a_backup_or_a_wipe() {
-    KAFKA.heals_nothing_into_a_backup_or_a_wipe("walguard allow . --reason test -- cp $BASE/backup/a-0/*00.log a-0; rm $(ls -r a-0/*.log | sed -n 1p)");
 }
 
 #[test]

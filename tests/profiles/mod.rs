@@ -1,29 +1,24 @@
 //! Real daemons that are each driven by a few scripts, through the same accidents and the same life.
 
 mod any_daemon;
-mod kafka;
-mod mongodb;
-mod mysql;
-mod prometheus;
+pub mod kafka;
+pub mod mongodb;
+pub mod mysql;
+pub mod prometheus;
 mod sqlite;
-
-use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::support::scripted::{LONG, Server};
 use crate::support::*;
 
-/// Many times what any step takes on an idle machine.
-const LONG: Duration = Duration::from_secs(180);
-
-struct Daemon {
+pub struct Daemon {
     profile: &'static str,
-    /// Shell functions for every script: `serve`, which ends in `exec`, and `is_ready`.
-    script: &'static str,
+    /// The shell functions of a [`Server`], `count` among them.
+    pub script: &'static str,
     /// Commits to a new daemon, which it may restart.
-    fill: fn(&mut Server<'_>),
-    /// How much of that can be read.
-    count: fn(&Server<'_>) -> u32,
+    pub fill: fn(&mut Server<'_>),
+    /// What `count` gives after that.
     all: u32,
 }
 
@@ -37,24 +32,17 @@ enum Unguarded {
     Nothing,
 }
 
-struct Server<'a> {
-    daemon: &'a Daemon,
-    mnt: &'a TestMount,
-    host: String,
-    process: Option<Background>,
-}
-
 impl Daemon {
     fn policy(&self) -> String {
         format!("profile = '{}'", self.profile)
     }
 
-    fn on<'a>(&'a self, mnt: &'a TestMount) -> Server<'a> {
-        Server { daemon: self, mnt, host: own_loopback(), process: None }
+    fn on<'a>(&self, mnt: &'a TestMount) -> Server<'a> {
+        Server::new(mnt, self.script)
     }
 
     /// Running, with all its data.
-    fn filled<'a>(&'a self, mnt: &'a TestMount) -> Server<'a> {
+    fn filled<'a>(&self, mnt: &'a TestMount) -> Server<'a> {
         let mut server = self.on(mnt);
         server.start();
         (self.fill)(&mut server);
@@ -114,18 +102,6 @@ impl Daemon {
         mnt.wg("check", &[]).ok();
     }
 
-    /// Neither a backup nor a wipe gets the files that were deleted to make way for it.
-    fn heals_nothing_into_a_backup_or_a_wipe(&self, restore: &str) {
-        for (script, why) in [(restore, "as from a backup"), ("rm -r *", "wiped whole")] {
-            let mnt = TestMount::guarded(&self.policy());
-            self.filled(&mnt).stop(Signal::TERM);
-            mnt.sh(&format!("cp -a . $BASE/backup; {script}")).ok();
-            let before = mnt.tree();
-            mnt.wg("check", &["--heal"]).exits(1).says(why);
-            assert_eq!(mnt.tree(), before);
-        }
-    }
-
     /// With no heal, the daemon starts without what it has lost, and commits.
     fn refuses_a_late_restore(&self, accident: &str, go_on: &str, why: &str) {
         let mnt = TestMount::guarded(&format!("{}\nstart.heal = false", self.policy()));
@@ -138,70 +114,5 @@ impl Daemon {
         let before = mnt.tree();
         mnt.wg("restore", &["--unsafe", "--replace"]).exits(1).says("harmful").says(why);
         assert_eq!(mnt.tree(), before);
-    }
-}
-
-impl Server<'_> {
-    fn command(&self, script: &str) -> std::process::Command {
-        let mut command = self.mnt.shell(&format!("cd $BASE\n{}\n{script}", self.daemon.script));
-        command.env("HOST", &self.host).env("CHECKOUT", env!("CARGO_MANIFEST_DIR"));
-        command
-    }
-
-    #[track_caller]
-    fn sh(&self, script: &str) -> Run {
-        run_within(LONG, &mut self.command(&format!("cd $DIR; {script}")))
-    }
-
-    fn try_start(&mut self) -> bool {
-        let mut process = Background::start(&mut self.command("serve >>$BASE/daemon.log 2>&1"));
-        wait_within(LONG, "the daemon", || !process.is_running() || self.sh("is_ready").code == 0);
-        self.process = process.is_running().then_some(process);
-        self.process.is_some()
-    }
-
-    #[track_caller]
-    fn start(&mut self) {
-        assert!(self.try_start(), "the daemon did not start");
-    }
-
-    fn stop(&mut self, how: Signal) {
-        self.process.take().unwrap().stop(how);
-    }
-
-    fn restart(&mut self, how: Signal) {
-        self.stop(how);
-        self.start();
-    }
-
-    fn count(&self) -> u32 {
-        (self.daemon.count)(self)
-    }
-
-    /// Kills the daemon when `work` has got to its first `call`, `delete` or `rename`, and starts it.
-    fn crash_during(&mut self, call: &str, work: &str) {
-        let start = || Background::start(&mut self.command(&format!("cd $DIR; {work}")));
-        let (_client, stalled) = self.mnt.stall(&format!("{call}.journal"), start);
-        signal(self.process.as_ref().unwrap().pid(), Signal::KILL);
-        drop(stalled);
-        self.restart(Signal::KILL);
-    }
-
-    /// Waits until the daemon has deleted a file whose path has `part` in it.
-    #[track_caller]
-    fn await_routine(&self, part: &str) {
-        wait_for(part, || self.mnt.paths("routine").iter().any(|path| path.contains(part)));
-    }
-}
-
-impl Drop for Server<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = std::fs::read(self.mnt.base.join("daemon.log")).unwrap_or_default();
-            let log = String::from_utf8_lossy(&log);
-            log.lines()
-                .skip(log.lines().count().saturating_sub(40))
-                .for_each(|it| eprintln!("  {it:.300}"));
-        }
     }
 }

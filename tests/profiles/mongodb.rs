@@ -9,7 +9,7 @@ pub const MONGODB: Daemon = Daemon {
     script: r#"
         serve() {
             exec ${PROGRAM:-/opt/walguard-tests/mongodb/bin/mongod} --dbpath ${DB_PATH:-$DIR} --bind_ip $HOST --nounixsocket --syncdelay 3600 \
-                --wiredTigerCacheSizeGB 0.25 --wiredTigerEngineConfigString 'log=(file_max=1MB)'
+                --wiredTigerCacheSizeGB 0.25 --wiredTigerEngineConfigString 'log=(file_max=1MB)' $MORE
         }
         mongo() {
             /usr/bin/python3 -c "import os, pymongo
@@ -19,11 +19,11 @@ $1"
         }
         is_ready() { : </dev/tcp/$HOST/27017; }
         add() { mongo "for _ in range($1): db.${2:-t}.insert_one({'a': os.urandom(25000)})"; }
+        count() { mongo 'print(db.t.count_documents({}))'; }
         checkpoint() { mongo "client.admin.command('fsync')"; }"#,
     fill: |server| {
         server.sh("add 1; checkpoint; add 99; test $(ls journal/WiredTigerLog.* | wc -l) = 3").ok();
     },
-    count: |server| server.sh("mongo 'print(db.t.count_documents({}))'").ok().parse().unwrap(),
     all: 100,
 };
 
@@ -43,6 +43,7 @@ fn each_accident_after_a_crash_is_healed() {
 }
 
 #[test]
+#[ignore = "needs --long"]
 fn each_accident_after_a_clean_stop_is_healed() {
     let accidents = ["rm -r journal", "rm journal/*Log.*", "mv journal journal.old"];
     MONGODB.survives(Signal::TERM, &accidents.map(|accident| (accident, LosesAfterACrash)));
@@ -94,11 +95,4 @@ fn a_guard_on_the_journal_alone_reads_the_checkpoint_above_it() {
     mnt.sh("rm *Log.*; not walguard check .").ok();
     server.start();
     assert_eq!(server.count(), 100);
-}
-
-#[test]
-fn nothing_is_healed_into_a_backup_or_a_wipe() {
-    MONGODB.heals_nothing_into_a_backup_or_a_wipe(
-        "mv journal journal.old; walguard allow . --reason test -- cp $BASE/backup/*.wt .",
-    );
 }

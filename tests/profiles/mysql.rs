@@ -13,6 +13,12 @@ macro_rules! script {
             sql() { mariadb --no-defaults --socket=$BASE/socket -NBe "$1"; }
             is_ready() { sql 'select 1'; }
             add() { for _ in $(seq $1); do echo "insert into d.t values (repeat('x', 200));"; done | mariadb --no-defaults --socket=$BASE/socket; }
+            # The rows, and their events in the logs that the server offers a replica.
+            count() {
+                { sql 'select count(*) from d.t' || true
+                  for log in $(sql 'show binary logs' | cut -f1); do sql "show binlog events in '$log'" | grep -c Xid || true; done
+                } | awk '{ sum += $1 } END { print sum + 0 }'
+            }
             purge() { sql "flush logs; do sleep(0.2); purge binary logs to '$(sql 'show binary logs' | awk 'END { print $1 }')'"; }"#
         )
     };
@@ -29,16 +35,10 @@ pub const MARIADB: Daemon = Daemon {
     fill: |server| {
         server.sh("sql 'create database d; create table d.t (a text)'; add 100; sql 'flush logs'; add 100; sql 'flush engine logs'").ok();
     },
-    // The rows, and their events in the logs that the server offers a replica.
-    count: |server| {
-        let script = r#"sql 'select count(*) from d.t' || true
-            for log in $(sql 'show binary logs' | cut -f1); do sql "show binlog events in '$log'" | grep -c Xid || true; done"#;
-        server.sh(script).ok().lines().map(|count| count.parse::<u32>().unwrap()).sum()
-    },
     all: 400,
 };
 
-const MYSQL: Daemon = Daemon {
+pub const MYSQL: Daemon = Daemon {
     script: script!(
         r#"serve() {
             PATH=/opt/walguard-tests/mysql/bin:$PATH
@@ -67,6 +67,7 @@ fn each_accident_after_a_crash_is_healed() {
 }
 
 #[test]
+#[ignore = "needs --long"]
 fn each_accident_after_a_clean_stop_is_healed() {
     MARIADB.survives(Signal::TERM, ACCIDENTS);
 }
@@ -148,11 +149,4 @@ fn a_purge_that_is_restored_stays_restored_over_a_start() {
     .exits(0);
     server.start();
     assert!(!mnt.path("bin.000001").exists(), "that is the harm");
-}
-
-#[test]
-fn nothing_is_healed_into_a_backup_or_a_wipe() {
-    MARIADB.heals_nothing_into_a_backup_or_a_wipe(
-        "walguard allow . --reason test -- cp $BASE/backup/ibdata1 .; rm ib_logfile0",
-    );
 }

@@ -17,6 +17,7 @@ pub const PROMETHEUS: Daemon = Daemon {
         }
         ask() { curl -sf --noproxy '*' "http://$HOST:9090/$1" "${@:2}"; }
         is_ready() { ask -/ready; }
+        count() { ask api/v1/query -d 'query=count_over_time(late[9d])' | jq -r '.data.result[0].value[1] // 0'; }
         send() { ask api/v1/write --data-binary @$BASE/samples; }"#,
     // A checkpoint, and three segments after it that each have samples which no block has.
     fill: |server| {
@@ -29,10 +30,6 @@ pub const PROMETHEUS: Daemon = Daemon {
             server.restart(Signal::TERM);
             send(server, "late", minutes);
         }
-    },
-    count: |server| {
-        let answer = server.sh("ask api/v1/query -d 'query=count_over_time(late[9d])'").json();
-        answer["data"]["result"][0]["value"][1].as_str().map_or(0, |count| count.parse().unwrap())
     },
     all: 30,
 };
@@ -80,7 +77,7 @@ fn prepare(server: &Server<'_>, name: &str, minutes: Range<i64>) {
     std::fs::write(server.mnt.base.join("samples"), bytes).unwrap();
 }
 
-fn send(server: &Server<'_>, name: &str, minutes: Range<i64>) {
+pub fn send(server: &Server<'_>, name: &str, minutes: Range<i64>) {
     prepare(server, name, minutes);
     server.sh("send").ok();
 }
@@ -100,6 +97,7 @@ fn each_accident_after_a_crash_is_healed() {
 }
 
 #[test]
+#[ignore = "needs --long"]
 fn each_accident_after_a_clean_stop_is_healed() {
     PROMETHEUS.survives(Signal::TERM, ACCIDENTS);
 }

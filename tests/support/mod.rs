@@ -4,6 +4,7 @@ mod etcd;
 mod hosts;
 mod mount;
 mod process;
+pub mod scripted;
 
 use std::time::{Duration, Instant};
 

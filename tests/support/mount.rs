@@ -23,6 +23,8 @@ pub struct TestMount {
     pub backing: Option<PathBuf>,
     /// Where the other hosts of its cluster have the same files.
     pub peers: Vec<PathBuf>,
+    /// The `walguard` that it runs.
+    pub binary: PathBuf,
     _scratch: TempDir,
     _watchdog: Sender<()>,
 }
@@ -52,7 +54,15 @@ impl TestMount {
                 unmount_below(&watched);
             }
         });
-        Self { base, dir, backing: None, peers: Vec::new(), _scratch: scratch, _watchdog: watchdog }
+        Self {
+            base,
+            dir,
+            backing: None,
+            peers: Vec::new(),
+            binary: WALGUARD.into(),
+            _scratch: scratch,
+            _watchdog: watchdog,
+        }
     }
 
     /// An empty directory, guarded under this policy. `""` is the default one.
@@ -107,7 +117,7 @@ impl TestMount {
     #[track_caller]
     pub fn try_mount(&self, policy: &str, arguments: &[&str]) -> Run {
         self.set_policy(policy);
-        run(self.mount_command(WALGUARD).args(arguments))
+        run(self.mount_command(&self.binary).args(arguments))
     }
 
     pub fn mount_command(&self, binary: impl AsRef<Path>) -> Command {
@@ -129,7 +139,7 @@ impl TestMount {
     /// Runs `walguard COMMAND DIR ARGUMENTS`, where the command may be two words.
     #[track_caller]
     pub fn wg(&self, command: &str, arguments: &[&str]) -> Run {
-        run(Command::new(WALGUARD).args(command.split(' ')).arg(&self.dir).args(arguments))
+        run(Command::new(&self.binary).args(command.split(' ')).arg(&self.dir).args(arguments))
     }
 
     /// Runs a script under `bash -e` in DIR. It has `$DIR`, `$BASE`, `walguard` on its path, and
@@ -142,7 +152,7 @@ impl TestMount {
     pub fn shell(&self, script: &str) -> Command {
         let path = format!(
             "{}:{}",
-            Path::new(WALGUARD).parent().unwrap().display(),
+            self.binary.parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
         let mut command = Command::new("bash");
@@ -160,13 +170,13 @@ impl TestMount {
     #[track_caller]
     pub fn install_binary(&self) -> PathBuf {
         let binary = self.base.join("walguard");
-        run(Command::new("install").arg(WALGUARD).arg(&binary)).ok();
+        run(Command::new("install").arg(&self.binary).arg(&binary)).ok();
         binary
     }
 
     #[track_caller]
     pub fn why(&self, relative: &str) -> Run {
-        run(Command::new(WALGUARD).arg("why").arg(self.path(relative)))
+        run(Command::new(&self.binary).arg("why").arg(self.path(relative)))
     }
 
     /// Takes a lease for an hour, and returns its id.
@@ -205,7 +215,7 @@ impl TestMount {
     #[track_caller]
     pub fn assert_no_alarm(&self) {
         for dir in self.peers.iter().chain([&self.dir]) {
-            let status = run(Command::new(WALGUARD).args(["status", "--json"]).arg(dir));
+            let status = run(Command::new(&self.binary).args(["status", "--json"]).arg(dir));
             let verdicts = status.exits(0).json()["verdicts"].take();
             let alarmed = verdicts.as_array().unwrap().iter().any(|it| it["verdict"] == "unsafe");
             assert!(!alarmed, "an alarm was raised:\n{}", self.wg("log", &["--unsafe"]).stdout);

@@ -1,0 +1,110 @@
+//! Redis, under its own profile and under those that know no daemon.
+
+use super::subject::BACKED_UP;
+use super::*;
+
+const FUNCTIONS: &str = r#"
+    serve() { exec redis-server --port 0 --unixsocket $BASE/socket --dir $DIR --save '' $OPTIONS; }
+    ask() { redis-cli -e -s $BASE/socket "$@"; }
+    is_ready() { test "$(ask ping)" = PONG; }
+    add() { seq -f 'set commit-%g x' $1 $2 | ask; }
+    holds() { ask keys '*'; }"#;
+
+fn with_log() -> String {
+    let own = r#"
+        OPTIONS='--appendonly yes --appendfsync always'
+        commit() { add $1 $2; }
+        newest_log() { ls -v appendonlydir/*.incr.aof | tail -1; }
+        movable() { echo appendonlydir; }"#;
+    [FUNCTIONS, own].concat()
+}
+
+fn with_dump() -> String {
+    let own = r#"
+        commit() { add $1 $2; ask save; }
+        set_up() { ask save; cp dump.rdb monday.rdb; }"#;
+    [FUNCTIONS, own].concat()
+}
+
+static REDIS: Subject = Subject::new("redis", with_log);
+static DUMPS: Subject = Subject::new("redis", with_dump);
+
+everyday!(REDIS, always, always, always);
+
+mod any_daemon {
+    static REDIS: super::Subject = super::Subject::new("any-daemon", super::with_log);
+    everyday!(REDIS, always, always, always);
+}
+
+mod generic {
+    static REDIS: super::Subject = super::Subject::new("generic", super::with_log);
+    everyday!(REDIS, always, always, always);
+}
+
+#[test]
+fn a_dump_that_is_put_in_place_of_an_empty_one_stays() {
+    for how in [
+        "cp $BASE/backup/dump.rdb restore.tmp; mv restore.tmp dump.rdb",
+        "rsync -a $BASE/backup/dump.rdb .",
+        "cp $BASE/backup/dump.rdb .",
+        "rm dump.rdb; cp $BASE/backup/dump.rdb .",
+    ] {
+        DUMPS.compare(|sides| {
+            sides.work();
+            sides.sh("ask flushall; ask save");
+            sides.halt();
+            sides.sh(how);
+            sides.start_with(BACKED_UP);
+        });
+    }
+}
+
+#[test]
+fn a_dump_that_its_own_tool_fetched_stays() {
+    DUMPS.compare(|sides| {
+        sides.work();
+        sides.sh("ask config set repl-diskless-sync-delay 0; ask --rdb fetched.rdb; ask flushall; await ask save");
+        sides.halt();
+        sides.sh("mv fetched.rdb dump.rdb");
+        sides.start_intact();
+    });
+}
+
+#[test]
+fn an_old_dump_that_is_tidied_away_stays_away_and_keeps_nobody_down() {
+    for works_on in [false, true] {
+        DUMPS.compare(|sides| {
+            sides.work();
+            sides.sh("rm monday.rdb");
+            if works_on {
+                sides.commit();
+            }
+            sides.halt();
+            sides.start_intact();
+            assert_eq!(sides.agree_on("ls"), "dump.rdb");
+        });
+    }
+}
+
+#[test]
+fn a_flushall_that_is_edited_out_of_the_log_stays_out() {
+    REDIS.compare(|sides| {
+        sides.work();
+        sides.sh("ask flushall");
+        sides.halt();
+        sides.sh(r"log=$(newest_log); sed -i $(($(wc -l <$log) - 2)),\$d $log");
+        sides.start_intact();
+    });
+}
+
+#[test]
+fn a_log_that_its_own_tool_mends_stays_mended() {
+    REDIS.compare(|sides| {
+        sides.work();
+        sides.crash();
+        sides.sh(
+            "echo torn >>$(newest_log); echo y | redis-check-aof --fix appendonlydir/*.manifest",
+        );
+        sides.start_intact();
+    });
+}

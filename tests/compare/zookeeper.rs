@@ -1,0 +1,49 @@
+//! ZooKeeper.
+
+use super::*;
+
+const FUNCTIONS: &str = r#"
+    serve() {
+        printf '%s\n' dataDir=$DIR clientPortAddress=$HOST clientPort=2181 admin.enableServer=false preAllocSize=64 >zoo.cfg
+        [ ! -e more.cfg ] || cat more.cfg >>zoo.cfg
+        exec java -Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData \
+            -cp /usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar org.apache.zookeeper.server.ZooKeeperServerMain zoo.cfg
+    }
+    is_ready() { exec 3<>/dev/tcp/$HOST/2181; echo srvr >&3; timeout 5 grep -q Mode: <&3; }
+    ask() {
+        /usr/bin/python3 -c "import kazoo.client
+client = kazoo.client.KazooClient('$HOST:2181', timeout=60)
+client.start(60)
+$1
+client.stop()"
+    }
+    commit() { ask "for n in range($1, $2 + 1): client.create(f'/commit-{n}')"; }
+    holds() { ask "print(*client.get_children('/'))"; }
+    newest_log() { ls -t version-2/log.* | grep -v bak | sed -n 1p; }
+    movable() { echo version-2; }"#;
+
+static ZOOKEEPER: Subject = Subject::new("zookeeper", || FUNCTIONS.into());
+
+everyday!(ZOOKEEPER, always, long, long);
+
+/// It refuses to start if `dataDir` still has a log.
+fn move_the_logs(how: &str) {
+    ZOOKEEPER.compare(|sides| {
+        sides.work();
+        sides.halt();
+        sides.sh(&format!(
+            "echo dataLogDir=$BASE/disk >$BASE/more.cfg; to=$BASE/disk/version-2; mkdir -p $to; {how}"
+        ));
+        sides.start_intact();
+    });
+}
+
+#[test]
+fn logs_moved_to_a_new_data_log_dir_by_mv_stay_there() {
+    move_the_logs("mv version-2/log.* $to");
+}
+
+#[test]
+fn logs_moved_to_a_new_data_log_dir_by_cp_and_rm_stay_there() {
+    move_the_logs("cp -a version-2/log.* $to; rm version-2/log.*");
+}
