@@ -29,18 +29,13 @@ pub struct Alarms {
     /// Whether one of their names is taken again.
     pub needs_replace: bool,
     /// Directories that were renamed with files in them that the daemon needs.
-    #[serde(default)]
     pub moved_aside: Vec<MovedDir>,
     /// For the incidents that can be restored, and then for those that it would harm to.
-    #[serde(default)]
     pub advice: Vec<Advice>,
     /// How many of the unsafe entries have raised no alarm, because a rebuild may follow.
-    #[serde(default)]
     pub awaiting_rebuild: u64,
-    #[serde(default)]
     pub archive: Audit,
     /// Why the first entry is needed, if a reader can say.
-    #[serde(default)]
     pub first_needed: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterState>,

@@ -19,7 +19,6 @@ pub struct Purge {
     /// Stop once this many bytes are freed.
     pub free: Option<u64>,
     pub force: bool,
-    #[serde(default)]
     pub without_etcd: bool,
     pub dry_run: bool,
 }

@@ -35,15 +35,12 @@ pub struct EntryView {
     /// Those that covered it when it was deleted, and the taken ones that cover it now.
     pub leases: Vec<String>,
     /// It was unsafe, until evidence showed that it was no longer needed.
-    #[serde(default)]
     pub settled: bool,
     /// It is kept like an unsafe entry, so that a restore can be undone.
-    #[serde(default)]
     pub held: bool,
     /// The restore or undo that put it here.
     pub held_for: Option<String>,
     /// A tool had overwritten it in place before it was saved.
-    #[serde(default)]
     pub overwritten: bool,
     /// In a cluster: the host that it was deleted on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -146,7 +143,6 @@ pub struct LeaseView {
     /// The reason, if this is a meant wipe.
     pub allow: Option<String>,
     /// The rules rest only for `pids` and their descendants.
-    #[serde(default)]
     pub only: bool,
     /// In a cluster: the host that it was taken on.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -83,6 +83,14 @@ fn each_wrong_setting_is_named_and_no_secret_is_shown() {
     mnt.wg("reload", &[]).ok();
     wait_for("the connection", || mnt.status()["cluster"]["etcd"].is_string());
     mnt.lease("log");
+    // Setting a password voids its user's tokens, and the guard logs in again on the same connection.
+    let connections = || mnt.log().matches("connected to etcd").count();
+    let before = connections();
+    let etcdctl =
+        format!("ETCDCTL_API=3 etcdctl --endpoints {} {client} --user root:other", etcd.urls()[0]);
+    mnt.sh(&format!("{etcdctl} user passwd guard --interactive=false <<<{PASSWORD}")).ok();
+    mnt.lease("later");
+    assert_eq!(connections(), before, "{}", mnt.log());
     mnt.wg("doctor", &[]).says("is version 3.");
     shown += &(mnt.status().to_string() + &mnt.log());
     shown += &mnt.sh("find .quarantine/hosts -type f -exec cat {} +").ok();

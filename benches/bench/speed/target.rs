@@ -72,7 +72,7 @@ impl Target {
     ) -> Result<Self> {
         let name = name_of(&layer);
         let dir = bench.dir(&name)?;
-        let guard = |flags| Guard::mount(bench, &dir, "", flags);
+        let guard = |flags| Guard::mount(bench, &dir, "profile = 'generic'", flags);
         let peer =
             |options| Mount::peer(&name, options, &bench.dir(&format!("{name}-real"))?, &dir);
         let (guard, peer) = match layer {

@@ -1,4 +1,4 @@
-//! `pg_wal` under the default policy, which knows nothing of PostgreSQL.
+//! `pg_wal` under the generic profile, which knows nothing of PostgreSQL.
 
 use super::accidents::{NO_CHECKPOINT, ONLY_SESSIONS_WRITE};
 use super::*;
@@ -10,7 +10,7 @@ fn rows_committed_into_a_deleted_segment_are_restored() {
         let mut db = Cluster::new(&mnt, &Version::debian());
         db.configure(ONLY_SESSIONS_WRITE);
         if guarded {
-            mnt.mount("");
+            mnt.mount("profile = 'generic'");
         }
         db.start();
         db.commit_around_rm_of_current_segment();
@@ -30,7 +30,7 @@ fn pgbench_through_checkpoints_raises_no_alarm() {
     let mnt = mount_on("data/pg_wal");
     let mut db = Cluster::new(&mnt, &Version::debian());
     db.configure(SMALL_WAL);
-    mnt.mount("");
+    mnt.mount("profile = 'generic'");
     db.start();
     let load = db.pgbench();
     db.await_recycling(5);
