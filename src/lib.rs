@@ -14,6 +14,8 @@ mod admin;
 
 mod fuse;
 
+mod recovery;
+
 mod volume;
 
 mod engine;
@@ -23,6 +25,8 @@ mod readers;
 mod cluster;
 
 mod evidence;
+
+mod identity;
 
 mod lease;
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// From the top down. The last few are plain helpers that any layer may use.
-const LAYERS: &str = "cli daemon admin fuse volume engine readers cluster evidence lease \
-                      quarantine policy backing memory sys error fault hash text";
+const LAYERS: &str = "cli daemon admin fuse recovery volume engine readers cluster evidence identity \
+                      lease quarantine policy backing memory sys error fault hash text";
 
 /// A module or an item, as its path from the crate's root.
 type Name = Vec<String>;

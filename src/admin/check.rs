@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{EntryView, MovedDir, moved};
 use crate::cluster::{Cluster, ClusterState};
-use crate::engine::{Advice, Plan, Planner, Wish};
 use crate::error::{Cannot, Result};
 use crate::policy::Safety;
 use crate::quarantine::{Entry, Tier};
 use crate::readers::Audit;
-use crate::volume::{Volume, audit, rebuilds, upkeep};
+use crate::recovery::{Advice, Plan, Planner, RestoreRequest, rebuilds};
+use crate::volume::{Volume, audit, upkeep};
 
 const ENTRIES_SHOWN: usize = 20;
 /// No command names more. The rest come up once these have been dealt with.
@@ -79,8 +79,9 @@ fn advise(volume: &Volume) -> Result<Vec<Advice>> {
     volume.confirm();
     let incidents = quarantine.of_alarms();
     let planner = Planner::for_entries(&engine, incidents.values().flatten());
-    let plan =
-        |entries: Vec<Arc<Entry>>| planner.plan(entries, Wish::WHOLE).cannot("plan the restore");
+    let plan = |entries: Vec<Arc<Entry>>| {
+        planner.plan(entries, RestoreRequest::WHOLE).cannot("plan the restore")
+    };
     let mut groups = BTreeMap::<_, Vec<(&str, Plan)>>::new();
     for (id, entries) in incidents.iter().rev().take(INCIDENTS_NAMED).rev() {
         let alone = plan(entries.clone())?;

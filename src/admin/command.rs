@@ -12,8 +12,9 @@ use super::{
 use crate::error::{Cannot, Result};
 use crate::lease::{Lease, Process};
 use crate::quarantine::{Position, Tier, Who};
+use crate::recovery::Healer;
 use crate::text::exact;
-use crate::volume::{Volume, heal};
+use crate::volume::Volume;
 
 /// Each answers with a stream of items and then one result, named here as (item, result).
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,7 +94,9 @@ impl Command {
             Self::Log(position) => done(report::log(volume, position, answer)),
             Self::Restore(request) => done(restore::restore(volume, asker, &request, answer)),
             Self::Undo(request) => done(undo::undo(volume, asker, &request, answer)),
-            Self::Heal(who) => done(heal::all(volume, asker, &who)),
+            Self::Heal(who) => {
+                done(Healer { volume, asker, who: &who, may_act: true }.before_start())
+            }
             Self::Dismiss(selection) => done(purge::dismiss(volume, &selection, answer)),
             Self::DismissMove(path) => done(moved::dismiss(volume, &path)),
             Self::Purge(request) => done(purge::purge(volume, &request, answer)),

@@ -55,7 +55,7 @@ pub fn dismiss(volume: &Volume, selection: &Selection, answer: &mut Answer<'_>) 
     volume.sources().quarantine.scanned.wait_for_all()?;
     answer.total(entries.len())?;
     let delivered = entries.iter().try_for_each(|entry| {
-        let moved = reclaim::dismiss(volume, entry, None);
+        let moved = reclaim::end_alarm(volume, entry, None);
         answer.item(Outcome::new(
             EntryView::new(volume, moved.as_ref().unwrap_or(entry)),
             moved.map(drop),
@@ -94,7 +94,7 @@ pub fn purge(volume: &Volume, request: &Purge, answer: &mut Answer<'_>) -> Resul
             Ok(_) if dry_run => purged.freed += frees,
             Ok(folders) => {
                 purged.freed += frees + folders;
-                if entry.tier == Tier::Unsafe {
+                if entry.is_unsafe() {
                     quarantine.journal.add(&Record::about(Event::Purge, entry));
                 } else {
                     (routine_count, routine.size) = (routine_count + 1, routine.size + entry.size);
@@ -137,8 +137,8 @@ fn purge_one(volume: &Volume, entry: &Entry, request: &Purge) -> std::result::Re
 }
 
 fn risk(volume: &Volume, engine: &Engine<'_>, entry: &Entry) -> Risk {
-    let is_kept = || entry.cause.settled || volume.sources().quarantine.is_pinned(entry);
-    match (entry.tier, engine.is_leased(entry)) {
+    let is_kept = || entry.state.is_settled() || volume.sources().quarantine.is_pinned(entry);
+    match (entry.tier(), engine.is_leased(entry)) {
         (Tier::Unsafe, true) => Risk::UnsafeAndLeased,
         (Tier::Unsafe, false) => Risk::Unsafe,
         (Tier::Routine, _) if entry.is_held() => Risk::Held,

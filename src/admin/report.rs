@@ -14,9 +14,10 @@ use crate::policy::Mode;
 use crate::policy::units::age;
 use crate::quarantine::{Position, Totals};
 use crate::readers::Audit;
+use crate::recovery::rebuilds;
 use crate::sys::Space;
 use crate::text::readable;
-use crate::volume::{Counter, VerdictCount, Volume, audit, rebuilds, upkeep};
+use crate::volume::{Counter, VerdictCount, Volume, audit, upkeep};
 
 const STATUS_PATIENCE: Duration = Duration::from_millis(40);
 
@@ -119,8 +120,8 @@ pub fn state(volume: &Volume) -> Result<State> {
                 .min(space.free_bytes.saturating_sub(min_free)),
             keep_routine_seconds: retention.keep_routine.as_secs(),
             keep_unsafe_seconds: retention.keep_unsafe.as_secs(),
-            expired: volume.counts().get(Counter::Expired),
-            evicted: volume.counts().get(Counter::Evicted),
+            expired: volume.counts.get(Counter::Expired),
+            evicted: volume.counts.get(Counter::Evicted),
         },
         leases: LeaseState {
             taken: taken.len(),
@@ -130,9 +131,9 @@ pub fn state(volume: &Volume) -> Result<State> {
         moved_aside: moved::list(volume).len(),
         awaiting_rebuild,
         archive: audit::last(volume),
-        verdicts: volume.counts().verdicts(),
-        copies: volume.counts().get(Counter::Copies),
-        healed: volume.counts().get(Counter::Healed),
+        verdicts: volume.counts.verdicts(),
+        copies: volume.counts.get(Counter::Copies),
+        healed: volume.counts.get(Counter::Healed),
         large_listings: observed.listings.large_reads.load(Relaxed),
         cluster: cluster.map(Cluster::state),
     })

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::select::select;
 use super::{Answer, EntryView, Glob, Outcome, Selection};
-use crate::engine::{Fate, Plan, Planner, Summary, Wish};
 use crate::error::{Cannot, Result};
 use crate::policy::{Kind, Safety};
-use crate::quarantine::{Entry, EntryId, Tier};
-use crate::volume::{Job, Volume};
+use crate::quarantine::{Entry, EntryId};
+use crate::recovery::{Action, Job, Plan, Planner, RestoreRequest, Summary, caveat};
+use crate::volume::Volume;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Restore {
@@ -51,7 +51,8 @@ pub fn restore(
         ids.contains(&entry.id)
             || selection.globs.iter().any(|Glob(it)| Path::new(it) == entry.path())
     };
-    let plan = Planner::for_entries(&engine, &entries).plan(entries, Wish { replace, is_named });
+    let plan = Planner::for_entries(&engine, &entries)
+        .plan(entries, RestoreRequest { replace, is_named, needed: None });
     let plan = &plan.cannot("plan the restore")?;
     let job = Job { plan, asker, force, replace, undoes: None, healer: None };
     Ok(Restored { siblings, ..carry_out(volume, &job, dry_run, answer)? })
@@ -70,22 +71,22 @@ pub(super) fn carry_out(
         error,
         skipped,
         safety: Some(*safety),
-        note: engine.caveat(entry),
+        note: caveat(&engine, entry),
         entry: EntryView::new(volume, entry),
     };
     answer.total(steps.len())?;
     // Made while the entries are still in quarantine, to be looked at.
     let mut pending = Vec::new();
-    for (entry, fate) in steps {
-        match fate {
-            Fate::Restore if refused => {
+    for (entry, action) in steps {
+        match action {
+            Action::Restore if refused => {
                 answer.item(outcome(entry, Some("that would do harm".into()), None))?
             }
-            Fate::Restore if dry_run => answer.item(outcome(entry, None, None))?,
-            Fate::Restore => pending.push(engine.caveat(entry)),
-            Fate::Leave(why) => answer.item(outcome(entry, None, Some(why.clone())))?,
-            Fate::Blocked(why) => answer.item(outcome(entry, Some(why.clone()), None))?,
-            Fate::HandOn => {}
+            Action::Restore if dry_run => answer.item(outcome(entry, None, None))?,
+            Action::Restore => pending.push(caveat(&engine, entry)),
+            Action::Leave(why) => answer.item(outcome(entry, None, Some(why.clone())))?,
+            Action::Blocked(why) => answer.item(outcome(entry, Some(why.clone()), None))?,
+            Action::KeepHeld => {}
         }
     }
     let mut restored = Restored { plan: job.plan.summary(), refused, ..Restored::default() };
@@ -109,7 +110,7 @@ fn select_with_archive(volume: &Volume, selection: &Selection) -> Result<(Vec<Ar
         return Ok((entries, 0));
     }
     let (rules, mut siblings) = (volume.rules(), 0);
-    let alarmed = || entries.iter().filter(|entry| entry.tier == Tier::Unsafe);
+    let alarmed = || entries.iter().filter(|entry| entry.is_unsafe());
     let incidents: FxHashSet<_> = alarmed().map(|entry| entry.incident().id.clone()).collect();
     let leases = alarmed()
         .flat_map(|it| it.cause.leases.iter().map(|name| (it.incident().id.clone(), name.clone())));
@@ -117,7 +118,7 @@ fn select_with_archive(volume: &Volume, selection: &Selection) -> Result<(Vec<Ar
     entries.retain(|entry| {
         let id = &entry.incident().id;
         let mut archives = rules.policy.rules.iter().filter(|rule| rule.kind == Kind::Archive);
-        let is_wanted = entry.tier == Tier::Unsafe
+        let is_wanted = entry.is_unsafe()
             || archives.any(|rule| {
                 leases.contains(&(id.clone(), rule.name.clone()))
                     && rule.captures(entry.path(), entry.is_dir).is_some()

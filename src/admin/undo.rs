@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::restore::carry_out;
 use super::{Answer, Restored};
-use crate::engine::Planner;
 use crate::error::{Cannot, Result, fail};
 use crate::quarantine::{EntryId, Receipt, RestoreId};
+use crate::recovery::{Job, Planner};
 use crate::text::{escaped, readable, shell_word};
-use crate::volume::{Job, Volume};
+use crate::volume::Volume;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -59,9 +59,19 @@ fn find(volume: &Volume, id: Option<&str>) -> Result<(Receipt, Option<Receipt>)>
             || entry.is_some_and(|entry| receipt.arrivals.iter().any(|it| it.entry == Some(entry)))
             || entry.and_then(|it| quarantine.get(it)?.folder.held_for) == Some(receipt.id)
     };
-    let (mut undos, mut resumed) = (Vec::<Receipt>::new(), None);
+    let (mut undos, mut resumed, mut damage) = (Vec::<Receipt>::new(), None, String::new());
     for receipt in quarantine.home.receipts().cannot("read the record of restores")? {
-        let receipt = receipt.cannot("read the record of a restore")?;
+        let receipt = match receipt {
+            Ok(receipt) => receipt,
+            // It may be the latest, and another must not be undone in its place.
+            Err(why) if id.is_none() => {
+                fail!("{why}; name the restore with --id, as `walguard log {dir}` gives it")
+            }
+            Err(why) => {
+                damage = format!(", unless in this: {why}");
+                continue;
+            }
+        };
         let is_wanted = match resumed {
             Some(undone) => receipt.id == undone,
             None => id.is_none_or(|id| is_meant(&receipt, id)),
@@ -80,7 +90,9 @@ fn find(volume: &Volume, id: Option<&str>) -> Result<(Receipt, Option<Receipt>)>
         undos.extend(receipt.undoes.is_some().then_some(receipt));
     }
     match id {
-        Some(id) => fail!("no restore is on record for {}; see `walguard log {dir}`", escaped(id)),
+        Some(id) => {
+            fail!("no restore is on record for {}{damage}; see `walguard log {dir}`", escaped(id))
+        }
         None => fail!("there is no restore to undo"),
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lease::Lease;
 use crate::policy::{Kind, Op, Safety, Verdict};
-use crate::quarantine::{self, Entry, Folder, Incident, Who};
+use crate::quarantine::{self, Entry, Folder, Incident, State, Tier, Who};
 use crate::text::readable;
 use crate::volume::Volume;
 
@@ -34,6 +34,8 @@ pub struct EntryView {
     pub who: Who,
     /// Those that covered it when it was deleted, and the taken ones that cover it now.
     pub leases: Vec<String>,
+    #[serde(default)]
+    pub state: State,
     /// It was unsafe, until evidence showed that it was no longer needed.
     pub settled: bool,
     /// It is kept like an unsafe entry, so that a restore can be undone.
@@ -64,16 +66,17 @@ impl EntryView {
             path: readable(path),
             path_bytes: path.to_str().is_none().then(|| path.as_bytes().to_vec()),
             stored: readable(&way_to_quarantine(volume).join(entry.stored())),
-            folder: readable(&entry.folder.path(entry.tier)),
+            folder: readable(&entry.folder.path()),
             r#type: if entry.is_dir { "dir" } else { "file" }.into(),
-            verdict: entry.tier.verdict(),
+            verdict: entry.tier().verdict(),
             op: entry.cause.op,
             size: entry.size,
             time: entry.cause.time,
             incident: entry.incident().id.to_string(),
             who: entry.incident().who.clone(),
             leases,
-            settled: entry.cause.settled,
+            state: entry.state,
+            settled: entry.state.is_settled(),
             held: entry.is_held(),
             held_for: entry.folder.held_for.map(|id| id.to_string()),
             overwritten: entry.cause.overwritten,
@@ -83,8 +86,9 @@ impl EntryView {
 
     /// Where it is, relative to the quarantine directory.
     pub fn exact_stored(&self) -> Option<PathBuf> {
-        let name = Path::new(&self.folder).file_name()?.to_str()?;
-        let folder = Folder::parse(name, |id| Incident::from_id(id).map(Arc::new))?;
+        let (tier, name) = self.folder.split_once('/')?;
+        let tier = Tier::ALL.into_iter().find(|it| it.folder() == tier)?;
+        let folder = Folder::parse(tier, name, |id| Incident::from_id(id).map(Arc::new))?;
         Some(Path::new(&self.folder).join(folder.place_of(self.exact_path())))
     }
 

@@ -5,10 +5,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{EntryView, LeaseView};
-use crate::engine::{Advice, DestructiveOp, Planner, Sources, Wish};
+use crate::engine::{DestructiveOp, Sources};
 use crate::error::{Cannot, Result};
 use crate::policy::{Mode, RuleReport, Verdict};
-use crate::quarantine::{Event, Position, Record, Tier};
+use crate::quarantine::{Event, Position, Record};
+use crate::recovery::{Advice, Planner, RestoreRequest};
 use crate::text::{escaped, readable};
 use crate::volume::Volume;
 
@@ -56,24 +57,22 @@ pub fn explain(volume: &Volume, path: &Path) -> Result<Explanation> {
         ..Explanation::default()
     };
     let versions = quarantine.versions(path);
-    let (planner, wish) = (
+    let (planner, request) = (
         Planner::for_entries(&engine, &versions),
-        Wish { is_named: &|it| !it.is_displaced(), ..Wish::WHOLE },
+        RestoreRequest { is_named: &|it| !it.is_displaced(), ..RestoreRequest::WHOLE },
     );
-    let chosen = planner.plan(versions, wish).cannot(&cannot)?.restored().next().cloned();
+    let chosen = planner.plan(versions, request).cannot(&cannot)?.restored().next().cloned();
     // Nobody needs telling how to put an old version over a healthy file.
-    if let Some(entry) = chosen.filter(|it| stat.is_none() || it.tier == Tier::Unsafe) {
+    if let Some(entry) = chosen.filter(|it| stat.is_none() || it.is_unsafe()) {
         let id = &entry.incident().id;
-        let incident = quarantine
-            .of_alarms()
-            .remove(id)
-            .filter(|all| all.len() > 1 && entry.tier == Tier::Unsafe);
+        let incident =
+            quarantine.of_alarms().remove(id).filter(|all| all.len() > 1 && entry.is_unsafe());
         let (plan, arguments) = match incident {
             Some(all) => (
-                Planner::for_entries(&engine, &all).plan(all, Wish::WHOLE),
+                Planner::for_entries(&engine, &all).plan(all, RestoreRequest::WHOLE),
                 format!("--incident {id}"),
             ),
-            None => (planner.plan(vec![entry.clone()], wish), format!("--id {}", entry.id)),
+            None => (planner.plan(vec![entry.clone()], request), format!("--id {}", entry.id)),
         };
         explanation.advice = Some(Advice::new(&plan.cannot(&cannot)?, &site.dir, &arguments));
     }

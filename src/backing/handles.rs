@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dashmap::{DashMap, Entry};
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -93,6 +93,7 @@ pub struct Handle {
     /// `None` if a new worker could not open it again.
     file: Option<File>,
     has_errseq_fd: AtomicBool,
+    syncs: AtomicU64,
     /// Opened under an earlier worker, which may have left a descriptor in the [`FdStore`].
     inherited: bool,
     has_deferred_error: AtomicBool,
@@ -106,6 +107,7 @@ impl Handle {
             info,
             file,
             has_errseq_fd: false.into(),
+            syncs: 0.into(),
             inherited,
             has_deferred_error,
         })
@@ -118,9 +120,9 @@ impl Handle {
             .is_ok_and(|stat| stat.allocated() <= 64 << 10 && stat.nlink > 0)
     }
 
-    /// Whether this worker has served an fsync of it.
-    pub fn has_been_synced(&self) -> bool {
-        self.has_errseq_fd.load(Relaxed)
+    /// Counts an fsync, and returns how many this worker had served before.
+    pub fn count_sync(&self) -> u64 {
+        self.syncs.fetch_add(1, Relaxed)
     }
 
     pub fn file(&self) -> io::Result<&File> {
@@ -270,7 +272,7 @@ impl Handles {
     /// Gives a new supervisor what the last one had in its [`FdStore`].
     pub fn store_again(&self) {
         let is_needed = |it: &Handle| {
-            it.has_been_synced()
+            it.has_errseq_fd.load(Relaxed)
                 || (it.info.backing_id.is_none() && it.info.flags & OFlags::DIRECTORY.bits() == 0)
         };
         for handle in self.all().into_iter().filter(|handle| is_needed(handle)) {

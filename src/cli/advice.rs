@@ -1,8 +1,8 @@
 //! Printing what can be done with entries.
 
 use super::output::{self, BAD, Output};
-use crate::engine::{Advice, Summary};
 use crate::policy::Safety;
+use crate::recovery::{Advice, Summary};
 use crate::text;
 
 /// Each command is on a line of its own, and the first one never does harm.
@@ -23,7 +23,10 @@ pub fn print(out: &mut Output, advice: &Advice) {
         }
         Some(restore) => {
             offer(out, &to_copy, copy);
-            let cost = "What the daemon has written since may then be lost to it";
+            let cost = match plan.safety {
+                Safety::Incomplete => "It may then come up without part of its data",
+                _ => "What the daemon has written since may then be lost to it",
+            };
             let what = format!("Or stop the daemon and put back {restores}{}. {cost}", holds(plan));
             offer(out, &what, restore);
         }

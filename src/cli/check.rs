@@ -13,14 +13,14 @@ use crate::error::Result;
 use crate::policy::{Mode, Safety};
 use crate::quarantine::Who;
 use crate::readers::{Audit, Gap};
+use crate::recovery::Healing;
 use crate::text::{self, escaped, shell_word};
-use crate::volume::heal::Healing;
 
-/// The start gate: exit 1 while a needed file is deleted or moved aside
+/// Exit 1 while a needed file is deleted or moved aside, and say what to do
 ///
-/// Run it before a daemon starts. Several daemons start without complaint when a log is missing,
-/// and putting it back afterwards is too late. If DIR is a WAL archive, a gap in it fails too.
-/// With no DIR, it checks every guard on this host, and each must be mounted.
+/// If DIR is a WAL archive, a gap in it fails too. With no DIR, it checks every guard on this host,
+/// and each must be mounted. Run it with --heal before a daemon starts: several daemons start
+/// without complaint when a log is missing, and putting it back afterwards is too late.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  walguard check /var/lib/etcd --require-mounted --heal && systemctl start etcd"
@@ -34,7 +34,7 @@ pub struct Args {
     /// Also exit 1 if no guard is serving DIR, or if it only observes
     #[arg(long)]
     require_enforcing: bool,
-    /// First put back every unsafe incident whose restore is safe
+    /// Be the start gate: heal what may be healed, and exit 1 only if a start would lose data
     #[arg(long)]
     heal: bool,
 }
@@ -89,11 +89,7 @@ impl Args {
                 ties::how_to_enforce(&target.dir)
             ));
         }
-        if alarms.r#unsafe > 0 && alarms.advice.is_empty() && mounted {
-            output::complain(format_args!(
-                "this guard is too old to judge a restore; run `walguard upgrade {dir}`, and check again"
-            ));
-        } else if (alarms.r#unsafe > 0 || !alarms.moved_aside.is_empty()) && self.heal {
+        if (alarms.r#unsafe > 0 || !alarms.moved_aside.is_empty()) && self.heal {
             let (pid, command) = (std::process::id(), "walguard check --heal".into());
             healed = target.ask(Command::Heal(Who {
                 pid,
@@ -104,10 +100,11 @@ impl Args {
             alarms = target.ask(Command::Check)?;
         }
         let is_whole = alarms.r#unsafe == 0 && alarms.moved_aside.is_empty();
-        let ok = is_whole
-            && !alarms.archive.has_own_gaps
-            && (mounted || !needs_mount)
-            && (enforcing || !self.require_enforcing);
+        let passes = match self.heal {
+            true => !healed.iter().any(|healing: &Healing| healing.stops_start),
+            false => is_whole && !alarms.archive.has_own_gaps,
+        };
+        let ok = passes && (mounted || !needs_mount) && (enforcing || !self.require_enforcing);
         let safety = alarms.advice.iter().map(|it| it.plan.safety).max().unwrap_or_default();
         let restore = alarms.advice.iter().find_map(|advice| advice.restore.clone());
         Ok(Report { ok, mounted, enforcing, alarms, safety, restore, healed, needs_mount })
@@ -136,12 +133,21 @@ impl host::Report for Report {
         } else if alarms.moved_aside.is_empty() {
             out.line(out.paint(GOOD, "no unsafe entries"));
         }
+        if self.healed.iter().any(|healing| healing.stops_start) {
+            out.line(
+                out.paint(BAD, "The daemon must not start until these are restored or dismissed."),
+            );
+        } else if self.healed.iter().any(|healing| !healing.left.is_empty()) {
+            out.line(
+                "None of this keeps the daemon from starting. The alarm stays until you end it.",
+            );
+        }
         print_audit(out, &alarms.archive);
         alarms.cluster.iter().for_each(|it| super::cluster::print_troubles(out, it, self.mounted));
     }
 }
 
-fn print_healing(out: &mut Output, Healing { incident, restored, left }: &Healing) {
+fn print_healing(out: &mut Output, Healing { incident, restored, left, .. }: &Healing) {
     if *restored > 0 {
         out.line(format_args!(
             "healed incident {incident}: put back {}",

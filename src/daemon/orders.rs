@@ -46,11 +46,11 @@ fn end_if_idle(volume: &Volume) {
 }
 
 /// The supervisor replaces a worker that falls silent. One that has none sees to its own end.
-pub fn report_alive(service: &Service, gets_on: impl Fn() -> bool) {
+pub fn report_alive(service: &Service, makes_progress: impl Fn() -> bool) {
     let mut lingering = Lingering::new(service.settings.device_number).ok();
     loop {
         std::thread::sleep(HEARTBEAT);
-        if gets_on() {
+        if makes_progress() {
             let _ = service.uplink.current().send(&Report::Alive, &[]);
         }
         if service.uplink.is_orphaned()

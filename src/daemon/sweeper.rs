@@ -4,7 +4,8 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::volume::{Settler, Volume, audit, rebuilds, reclaim, sharing, upkeep};
+use crate::recovery::{Settler, rebuilds};
+use crate::volume::{Volume, audit, reclaim, sharing, upkeep};
 
 /// Passthrough writes are invisible, so a filling disk is noticed only by looking.
 const TICK: Duration = Duration::from_millis(100);

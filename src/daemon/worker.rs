@@ -136,7 +136,7 @@ fn start_threads(
     control: OwnedFd,
     metrics: Option<OwnedFd>,
     mut hangups: Signals,
-    gets_on: impl Fn() -> bool + Send + 'static,
+    makes_progress: impl Fn() -> bool + Send + 'static,
 ) -> io::Result<()> {
     let start = |name, work: Box<dyn FnOnce(Arc<Service>) + Send>| {
         let service = service.clone();
@@ -158,7 +158,7 @@ fn start_threads(
     }
     let link = service.uplink.current();
     start("link", Box::new(move |service| orders::obey(&service, &link)))?;
-    start("heartbeat", Box::new(|service| orders::report_alive(&service, gets_on)))?;
+    start("heartbeat", Box::new(|service| orders::report_alive(&service, makes_progress)))?;
     start(
         "signals",
         Box::new(move |service| hangups.forever().for_each(|_| drop(service.reload()))),

@@ -8,9 +8,10 @@ use super::{Decision, DestructiveOp, Engine, Sources};
 use crate::backing::NodeId;
 use crate::cluster::Cluster;
 use crate::evidence::Link;
+use crate::identity::Role;
 use crate::policy::{Effect, Kind, LeaseMatch, Op, Rule, RuleReport, Verdict, is_drill};
-use crate::quarantine::{Entry, Tier};
-use crate::sys::{self, proc};
+use crate::quarantine::Entry;
+use crate::sys;
 
 /// An unleased file that is larger is not worth the wait for a copy.
 const MAX_ROUTINE_COPY: u64 = 64 << 20;
@@ -64,9 +65,16 @@ impl Engine<'_> {
         // A cut cannot be taken back, and another host may have the file open or be leasing it.
         let may_be_needed = |it: &Cluster| op.stat.size <= MAX_ROUTINE_COPY || !it.is_connected();
         let is_wanted =
-            || self.sources.cluster.is_some_and(may_be_needed) || self.is_stranger(op, node);
+            || self.sources.cluster.is_some_and(may_be_needed) || self.is_worth_a_copy(op, node);
         let at_stake = strongest.filter(|(leases, _)| !leases.is_empty() || is_wanted());
-        Ok((paths, at_stake.map(|(leases, op)| self.decision(op, leases))))
+        // The daemon goes on working in a deleted file, and the file as it leaves it is the true one.
+        let is_at_work =
+            paths.is_empty() && op.actor.is_some_and(|it| self.identity().may_be_daemon(it));
+        let decide = |(leases, op)| match self.decision(op, leases) {
+            it if is_at_work => Decision { verdict: Verdict::Routine, is_expected: true, ..it },
+            decision => decision,
+        };
+        Ok((paths, at_stake.map(decide)))
     }
 
     /// For a file that is opened to be written in place. `None` if nothing is at stake.
@@ -90,18 +98,18 @@ impl Engine<'_> {
         let policy = &self.rules.policy;
         let has_room = || self.sources.quarantine.has_room(&policy.quarantine, op.stat.allocated());
         let verdict = policy.verdict(&op.case(self.now), &leases, has_room);
-        let is_fleeting =
+        let is_short_lived =
             verdict == Verdict::Passed && self.sources.cluster.is_some() && !self.is_observing();
         let expects = |lease: &LeaseMatch| {
             lease.holder.is_none()
                 && policy.rule(&lease.name).is_some_and(|rule| !rule.expected_by.is_empty())
         };
         let is_expected = verdict == Verdict::Routine && leases.iter().any(expects);
-        let is_meant = self.rests_for(op.actor);
+        let is_meant = self.is_allowed_for(op.actor);
         Decision {
             op,
-            verdict: if is_fleeting { Verdict::Routine } else { verdict },
-            is_fleeting,
+            verdict: if is_short_lived { Verdict::Routine } else { verdict },
+            is_short_lived,
             leases,
             needs_copy: true,
             is_only_read: false,
@@ -116,7 +124,7 @@ impl Engine<'_> {
         if is_drill(&op.path) {
             // Only the drill's own lease counts, so that it can always tidy up.
             leases = Vec::new();
-        } else if self.rests_for(op.actor) {
+        } else if self.is_allowed_for(op.actor) {
             // These raise no alarm, and a meant act can go wrong too.
             let holds =
                 |rule: &&Rule| rule.expects(facts) && rule.judge(&facts.case, facts).is_live();
@@ -127,6 +135,10 @@ impl Engine<'_> {
             let mut carried = self.carried_leases(op, facts);
             carried.retain(|lease| !leases.contains(lease));
             leases.extend(carried);
+            if !leases.is_empty() && self.sources.observed.history.copy_above(&op.path).is_some() {
+                leases
+                    .retain(|it| self.rules.policy.rule(&it.name).is_some_and(Rule::needs_holder));
+            }
         }
         leases.extend(self.taken(&op.path, op.stat.is_dir()));
         leases
@@ -165,22 +177,23 @@ impl Engine<'_> {
     }
 
     /// Whether an unleased file is worth a copy, because someone cuts it who did not make it.
-    fn is_stranger(&self, op: &DestructiveOp, node: NodeId) -> bool {
+    fn is_worth_a_copy(&self, op: &DestructiveOp, node: NodeId) -> bool {
         let Some(actor) = op.actor else { return false };
         let policy = &self.rules.policy;
-        let is_trusted = |program| {
-            policy.trusts(program) || (!policy.start.by.is_empty() && self.is_daemon(program))
+        let is_trusted = |program: String| {
+            policy.trusts(program.as_ref())
+                || (!policy.start.by.is_empty() && self.identity().role(&program) == Role::Daemon)
         };
         // Daemons punch holes all day, and a punch that takes less than all is seldom an accident.
         (op.op == Op::Truncate || op.range == Some(0..op.stat.size))
             && op.stat.size <= MAX_ROUTINE_COPY
             && self.sources.backing.creator(node) != Some(actor.id)
-            && !proc::program(actor.process).as_deref().is_some_and(is_trusted)
+            && !is_trusted(self.identity().program(actor))
     }
 
     /// What keeps an entry, as a lease on a call that would reach its inode.
     fn lease_of(&self, entry: &Entry) -> Option<LeaseMatch> {
-        let effect = if entry.tier == Tier::Unsafe { Effect::Alarm } else { Effect::Quiet };
+        let effect = if entry.is_unsafe() { Effect::Alarm } else { Effect::Quiet };
         let name = entry.cause.leases.first().map_or("(earlier)", String::as_str).into();
         self.must_keep(entry).then_some(LeaseMatch {
             name,

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 
 use super::{DestructiveOp, Engine, Sources};
 use crate::backing::Handle;
-use crate::evidence::{Actor, Evidence, FileHistory, Holding, is_same_program};
+use crate::evidence::{Evidence, FileHistory, Holding};
+use crate::identity::{Actor, Role, is_same_program};
 use crate::policy::pattern::Pattern;
 use crate::policy::units::age;
 use crate::policy::{Case, Facts, Finding, Op};
@@ -103,6 +104,18 @@ impl<'a> FileFacts<'a> {
         self.stat.get_or_init(saved).as_ref()
     }
 
+    fn role(&self) -> Role {
+        let role = |program: &OsStr| self.engine.identity().role(&readable(program));
+        self.deleter_program().map_or(Role::Stranger, role)
+    }
+
+    /// Whether the deleter has this file open, with a handle that `counts`.
+    fn has_handle(&self, file: &Stat, counts: impl Fn(&Handle) -> bool) -> bool {
+        let Some(deleter) = self.deleter.filter(|deleter| deleter.id != 0) else { return false };
+        let handles = self.engine.sources.backing.handles_on(file.ino);
+        handles.iter().any(|handle| handle.info.opener.tag == deleter.id && counts(handle))
+    }
+
     fn history(&self) -> Option<FileHistory> {
         self.engine.sources.observed.history.of(self.stat()?)
     }
@@ -127,17 +140,19 @@ impl Deleter for FileFacts<'_> {
     }
 
     fn is_daemon(&self) -> bool {
-        self.program().is_some_and(|program| self.engine.is_daemon(program))
+        self.deleter.is_some() && self.role() == Role::Daemon
     }
 
     fn makes_files(&self) -> bool {
         self.program().is_some_and(|it| self.engine.sources.observed.history.is_maker(it))
     }
 
+    fn has_open(&self, file: &Stat) -> bool {
+        self.has_handle(file, |_| true)
+    }
+
     fn is_writing(&self, file: &Stat) -> bool {
-        let Some(deleter) = self.deleter.filter(|deleter| deleter.id != 0) else { return false };
-        let handles = self.engine.sources.backing.handles_on(file.ino);
-        handles.iter().any(|handle| handle.info.opener.tag == deleter.id && handle.info.writes())
+        self.has_handle(file, |handle| handle.info.writes())
     }
 }
 
@@ -235,7 +250,11 @@ impl Facts for FileFacts<'_> {
         self.program.get_or_init(program).as_deref()
     }
 
-    fn deleter_is_stranger(&self) -> Finding {
+    fn deleter_is_stranger(&self) -> bool {
+        self.role() == Role::Stranger
+    }
+
+    fn deleter_is_not_writer(&self) -> Finding {
         let Sources { backing, observed, .. } = self.engine.sources;
         let writers = observed.history.writers.of(&backing.root, self.case.path, self.stat());
         let deleter = self.deleter_program().map(readable).unwrap_or_default();
@@ -264,7 +283,7 @@ impl Facts for FileFacts<'_> {
         }
         let is_held = |path: &Path| {
             let stat = evidence.stat(path).ok().flatten();
-            stat.is_some_and(|stat| backing.handles_on(stat.ino).iter().any(|it| is_own(it)))
+            stat.is_some_and(|stat| self.has_open(&stat))
         };
         evidence.first_match(pattern, &is_held).is_ok_and(|found| found.is_some())
     }

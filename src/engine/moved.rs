@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::facts::FileFacts;
 use super::{DestructiveOp, Engine, Sources};
-use crate::evidence::{Actor, MovedFile};
+use crate::evidence::MovedFile;
+use crate::identity::Actor;
 use crate::policy::{Case, ConditionReport, Finding, LeaseMatch, Op, Rule, RuleReport};
 use crate::sys::{self, Stat};
 use crate::text::escaped;
@@ -19,10 +20,13 @@ impl Engine<'_> {
         to: &Path,
         actor: Actor,
     ) -> io::Result<Vec<(u64, MovedFile)>> {
+        if self.sources.observed.history.copy_above(from).is_some() {
+            return Ok(Vec::new());
+        }
         let (root, mut found) = (&self.sources.backing.root, Vec::new());
         let rules = self.rules.policy.rules.iter().filter(|rule| !rule.ends_anywhere_below(to));
         let rules: Vec<&Rule> =
-            if self.rests_for(Some(actor)) { Vec::new() } else { rules.collect() };
+            if self.is_allowed_for(Some(actor)) { Vec::new() } else { rules.collect() };
         let goes_into = |dir: &Path| rules.iter().any(|rule| rule.may_cover_below(dir));
         let mut judge = |path: PathBuf, is_dir: bool| {
             if rules.iter().any(|rule| rule.captures(&path, is_dir).is_some())

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::facts::FileFacts;
 use super::{Decision, DestructiveOp, Engine};
-use crate::evidence::{Actor, Awaited, MovedFile};
+use crate::evidence::{Awaited, MovedFile};
+use crate::identity::Actor;
 use crate::lease::Process;
 use crate::policy::units::age;
 use crate::quarantine::Incident;
-use crate::readers::{Deleter, Prospect, Rebuild};
+use crate::readers::{Deleter, PossibleRebuild, Rebuild};
 
 /// A wipe may take several commands, and look like a plain delete between them.
 const BETWEEN_COMMANDS: Duration = Duration::from_secs(2);
@@ -17,7 +18,7 @@ const BETWEEN_COMMANDS: Duration = Duration::from_secs(2);
 /// A copy that was killed looks like one that is under way.
 const LONGEST_COPY: Duration = Duration::from_secs(24 * 3600);
 
-pub enum Outlook {
+pub enum RebuildStatus {
     Waiting,
     /// With the evidence, as escaped text.
     Rebuilt(String),
@@ -30,7 +31,8 @@ impl Engine<'_> {
         if decision.leases.iter().any(|lease| lease.holder.is_some()) {
             return None;
         }
-        let (op, Prospect { dir, patience }) = (&decision.op, self.prospect(&decision.op)?);
+        let (op, PossibleRebuild { dir, patience }) =
+            (&decision.op, self.possible_rebuild(&decision.op)?);
         let moved = self.sources.observed.history.moved_aside.of(&op.stat);
         let (home, since) = moved.map_or((op.path.clone(), self.now), |file| (file.was, file.time));
         Some(Awaited {
@@ -52,26 +54,26 @@ impl Engine<'_> {
         let op = DestructiveOp::delete(file.was.clone(), stat, Some(mover));
         !self.is_observing()
             && !FileFacts::of_op(self, &op).is_daemon()
-            && self.prospect(&op).is_none()
+            && self.possible_rebuild(&op).is_none()
     }
 
-    fn prospect(&self, op: &DestructiveOp) -> Option<Prospect> {
+    fn possible_rebuild(&self, op: &DestructiveOp) -> Option<PossibleRebuild> {
         self.rules.readers.may_be_rebuilt(&self.evidence(), &FileFacts::of_op(self, op).subject())
     }
 
-    pub fn outlook(&self, awaited: &Awaited) -> Outlook {
+    pub fn rebuild_status(&self, awaited: &Awaited) -> RebuildStatus {
         // Asked first: a deleter that has ended since has left all its evidence.
         let is_at_work = age(self.now, awaited.since) < BETWEEN_COMMANDS
             || awaited.deleter.is_some_and(|deleter| deleter.is_alive());
         match self.rules.readers.rebuild(&self.evidence(), &awaited.home, awaited.since) {
-            Some(Rebuild::Done(sign)) => Outlook::Rebuilt(sign),
+            Some(Rebuild::Done(sign)) => RebuildStatus::Rebuilt(sign),
             Some(Rebuild::Copying) if age(self.now, awaited.since) < LONGEST_COPY => {
-                Outlook::Waiting
+                RebuildStatus::Waiting
             }
             state if (is_at_work || state.is_some()) && self.now < awaited.deadline => {
-                Outlook::Waiting
+                RebuildStatus::Waiting
             }
-            _ => Outlook::NoRebuild,
+            _ => RebuildStatus::NoRebuild,
         }
     }
 
@@ -80,6 +82,6 @@ impl Engine<'_> {
         let rebuild = self.rules.readers.rebuild(&self.evidence(), &file.was, file.time)?;
         let Rebuild::Done(sign) = rebuild else { return None };
         let stat = self.sources.backing.root.stat(&file.now).ok()?;
-        self.prospect(&DestructiveOp::delete(file.now.clone(), stat, None)).map(|_| sign)
+        self.possible_rebuild(&DestructiveOp::delete(file.now.clone(), stat, None)).map(|_| sign)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use crate::evidence::Actor;
+use crate::identity::Actor;
 use crate::policy::{Case, Kind, LeaseMatch, Op, Verdict};
 use crate::sys::Stat;
 
@@ -50,12 +50,12 @@ pub struct Decision {
     pub needs_copy: bool,
     /// Every lease is there because the file is open, and nobody who has it open can write to it.
     pub is_only_read: bool,
-    /// A rule leases the file, and expects this deleter. Its entry is settled from the start.
+    /// The file is leased, and this deleter is expected. So its entry raises no alarm.
     pub is_expected: bool,
     /// It is part of a meant wipe.
     pub is_meant: bool,
     /// A single host would have passed it. In a cluster only the sweeper destroys.
-    pub is_fleeting: bool,
+    pub is_short_lived: bool,
 }
 
 impl Decision {

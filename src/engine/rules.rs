@@ -52,7 +52,8 @@ pub struct Watches {
     pub heals: bool,
     pub starts: bool,
     pub mappings: bool,
-    pub commits: bool,
+    /// The policy names the daemon, or has a reader of its files.
+    pub knows_daemon: bool,
     pub overwrites: bool,
     pub writers: bool,
 }
@@ -180,8 +181,8 @@ impl Rules {
         let heals =
             policy.mode == Mode::Enforce && policy.rules.iter().any(|rule| rule.restore_on_lookup);
         let starts = policy.mode == Mode::Enforce && !policy.start.when.is_empty();
-        let mut watches =
-            Watches { heals, starts, commits: !policy.start.by.is_empty(), ..Watches::default() };
+        let knows_daemon = !policy.start.by.is_empty() || policy.has_reader();
+        let mut watches = Watches { heals, starts, knows_daemon, ..Watches::default() };
         watches.overwrites = policy.rules.iter().any(Rule::judges_overwrites);
         for (_, condition) in policy.conditions() {
             match condition {
@@ -190,7 +191,6 @@ impl Rules {
                 Condition::YoungerThan(_) => watches.arrivals = true,
                 Condition::Unread => (watches.reads, watches.arrivals) = (true, true),
                 Condition::Open => watches.mappings = true,
-                Condition::NeededBy(_) => watches.commits = true,
                 Condition::ExceptByWriter => watches.writers = true,
                 _ => {}
             }

@@ -2,7 +2,8 @@
 
 use super::facts::FileFacts;
 use super::{Engine, Sources};
-use crate::evidence::{Holding, is_same_program};
+use crate::evidence::Holding;
+use crate::identity::is_same_program;
 use crate::policy::{Facts, Op, Rule, Truth};
 use crate::quarantine::Entry;
 
@@ -16,8 +17,7 @@ impl Engine<'_> {
     }
 
     fn is_leased_only_by(&self, entry: &Entry, is_of_kind: impl Fn(&Rule) -> bool) -> bool {
-        let is_such = |name: &String| self.rules.policy.rule(name).is_some_and(&is_of_kind);
-        !entry.cause.leases.is_empty() && entry.cause.leases.iter().all(is_such)
+        self.rules.policy.are_all(&entry.cause.leases, is_of_kind)
     }
 
     /// The evidence, as escaped text.

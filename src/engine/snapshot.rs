@@ -1,7 +1,6 @@
 //! What a decision rests on, and whether it still stands.
 
 use std::cell::RefCell;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,10 +9,11 @@ use jiff::Timestamp;
 use super::Rules;
 use crate::backing::Backing;
 use crate::cluster::Cluster;
-use crate::evidence::{Actor, Evidence, Observations, Site};
+use crate::evidence::{Evidence, Observations, Site};
+use crate::identity::{Actor, Identity, Role};
 use crate::lease::{Lease, Leases, Revision};
 use crate::policy::{LeaseMatch, Mode};
-use crate::quarantine::Quarantine;
+use crate::quarantine::{Incident, Quarantine};
 
 /// All that the engine may consult.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Engine<'a> {
     pub rules: Arc<Rules>,
     pub now: Timestamp,
     allowances: Vec<Lease>,
-    pub(super) sources: Sources<'a>,
+    pub sources: Sources<'a>,
     revision: Revision,
     /// Each path that the taken leases were asked about, with the answer.
     consulted: RefCell<Vec<(PathBuf, Vec<LeaseMatch>)>>,
@@ -58,9 +58,8 @@ impl<'a> Engine<'a> {
         Arc::ptr_eq(&self.rules, rules) && (leases.revision() == self.revision || is_unaffected())
     }
 
-    /// During a meant wipe the rules rest, and taken leases do not. With no actor, this asks
-    /// whether they rest for everyone.
-    pub fn rests_for(&self, actor: Option<Actor>) -> bool {
+    /// Whether `walguard allow` has lifted the rules for this actor, or with none for everyone.
+    pub fn is_allowed_for(&self, actor: Option<Actor>) -> bool {
         let allows = |lease: &Lease| actor.map_or(!lease.only, |it| lease.allows(it.process));
         self.allowances.iter().any(allows)
     }
@@ -69,13 +68,12 @@ impl<'a> Engine<'a> {
         self.rules.policy.mode == Mode::Observe
     }
 
-    /// Whether the policy names this program as the daemon's, or it has committed to files here.
-    pub fn is_daemon(&self, program: &OsStr) -> bool {
-        let (policy, is_it) = (&self.rules.policy, |name: &String| program == name.as_str());
-        let expected = policy.rules.iter().flat_map(|rule| &rule.expected_by);
-        let is_tool = || expected.chain(&policy.start.except_by).any(is_it);
-        policy.start.by.iter().any(is_it)
-            || (self.sources.observed.history.is_committer(program) && !is_tool())
+    pub fn identity(&self) -> Identity<'_> {
+        self.sources.observed.identity(&self.rules.policy)
+    }
+
+    pub fn role_behind(&self, incident: &Incident) -> Role {
+        self.identity().role(&incident.who.program)
     }
 
     pub fn evidence(&self) -> Evidence<'a> {

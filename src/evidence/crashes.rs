@@ -8,8 +8,9 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::{Actor, Observations};
+use super::Observations;
 use crate::backing::{Backing, Caller, Handle};
+use crate::identity::Actor;
 use crate::sys::Stat;
 use crate::sys::proc::{self, Task};
 use crate::text::readable;

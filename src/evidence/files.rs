@@ -118,7 +118,7 @@ impl<'a> Evidence<'a> {
         let real = self.resolve_parent(path)?;
         let is_replaced = || {
             let is_earlier = |lost: &Arc<Entry>| {
-                lost.tier != Tier::Unsafe || Some(lost.cause.time) < self.subject_written
+                !lost.is_unsafe() || Some(lost.cause.time) < self.subject_written
             };
             self.subject_written.is_some()
                 && self.root.stat(&real).is_ok()

@@ -183,7 +183,7 @@ impl History {
     }
 
     /// A [`Self::sight`] that comes too often to be worth a save of its own.
-    pub(super) fn sight_quietly(&self, key: u64, now: Timestamp) {
+    pub(super) fn sight_unsaved(&self, key: u64, now: Timestamp) {
         if self.sighted(key) < Some(now) {
             let _ = self.sightings.insert(key, now);
         }

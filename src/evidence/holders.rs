@@ -6,9 +6,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::actors::{Actor, Actors};
 use super::elsewhere::Elsewhere;
 use crate::backing::{Backing, Handle, NodeId};
+use crate::identity::{Actor, Actors};
 use crate::memory::{Memory, Region, Table};
 use crate::sys::proc::{self, Task};
 

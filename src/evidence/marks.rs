@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::history::History;
 use crate::hash;
+use crate::identity::Conduct;
 use crate::sys::Stat;
 
 /// Tools that write over a file in place. No call shows that: such writes bypass the guard.
@@ -26,13 +27,23 @@ fn inode_key(what: &str, stat: &Stat) -> u64 {
     key(what, &[&stat.ino.to_le_bytes()[..], &born.to_le_bytes()].concat())
 }
 
+impl Conduct for History {
+    fn has_committed(&self, program: &str) -> bool {
+        self.sighted(key("committer", program.as_bytes())).is_some()
+    }
+
+    fn is_running(&self, actor: u64) -> bool {
+        self.sighted(key("running", &actor.to_le_bytes())).is_some()
+    }
+}
+
 impl History {
     /// A file has been made, renamed or opened for writing. Unlike a file's times, this is exact,
     /// and outlasts the file.
     pub fn note_activity(&self, ino: u64, now: Timestamp) {
         let mut last = self.last_active.lock();
         *last = (ino, self.last_activity_here());
-        self.sight_quietly(key("activity", &[]), now);
+        self.sight_unsaved(key("activity", &[]), now);
     }
 
     /// The open that led to a cut of this inode was part of the accident, and no start.
@@ -45,7 +56,7 @@ impl History {
     }
 
     pub fn note_activity_elsewhere(&self, then: Timestamp) {
-        self.sight_quietly(key("activity elsewhere", &[]), then);
+        self.sight_unsaved(key("activity elsewhere", &[]), then);
     }
 
     /// On any host.
@@ -83,29 +94,19 @@ impl History {
 
     /// One of the daemon's programs has been let through the start gate.
     pub fn note_running(&self, actor: u64, now: Timestamp) {
-        self.sight_quietly(key("running", &actor.to_le_bytes()), now);
+        self.sight_unsaved(key("running", &actor.to_le_bytes()), now);
     }
 
-    pub fn is_running(&self, actor: u64) -> bool {
-        self.sighted(key("running", &actor.to_le_bytes())).is_some()
-    }
-
-    /// The daemon has started while unsafe entries remained.
-    pub fn note_start(&self, now: Timestamp) {
-        let _ = self.sight(key("start", &[]), now);
+    pub fn note_start(&self, then: Timestamp) {
+        let _ = self.sight(key("start", &[]), self.last_start().unwrap_or(then).max(then));
     }
 
     pub fn last_start(&self) -> Option<Timestamp> {
         self.sighted(key("start", &[]))
     }
 
-    /// This program has written and synced a leased file, which tools seldom do.
-    pub fn note_committer(&self, program: &OsStr, now: Timestamp) {
+    pub fn note_committer(&self, program: &str, now: Timestamp) {
         self.sight_often(key("committer", program.as_bytes()), now);
-    }
-
-    pub fn is_committer(&self, program: &OsStr) -> bool {
-        self.sighted(key("committer", program.as_bytes())).is_some()
     }
 
     /// This program has made a file that a rule covers.
@@ -120,7 +121,7 @@ impl History {
     /// Only the first time is worth a save of its own.
     fn sight_often(&self, key: u64, now: Timestamp) {
         match self.sighted(key) {
-            Some(_) => self.sight_quietly(key, now),
+            Some(_) => self.sight_unsaved(key, now),
             None => drop(self.sight(key, now)),
         }
     }
@@ -130,18 +131,41 @@ impl History {
         self.sight_often(key("foreign", &[]), now);
     }
 
-    /// The daemon has committed with nothing missing, so the files are all its own again.
-    pub fn note_own_files(&self) {
-        self.unsight(key("foreign", &[]));
-    }
-
+    /// Whether it has done so since the daemon last ran.
     pub fn has_foreign_files(&self) -> bool {
         self.sighted(key("foreign", &[])).is_some()
     }
 
+    pub fn note_own_files(&self) {
+        self.unsight(key("foreign", &[]));
+    }
+
+    /// What is at this path is a copy beside the daemon's data. That holds for as long as the name.
+    pub fn note_copy(&self, path: &Path) {
+        for key in [key("copies", &[]), path_key("copy", path)] {
+            let _ = self.sight(key, Timestamp::MAX);
+        }
+    }
+
+    pub fn has_copies(&self) -> bool {
+        self.sighted(key("copies", &[])).is_some()
+    }
+
+    /// The copy that this path is, or is in.
+    pub fn copy_above<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let is_copy = |path: &&Path| self.sighted(path_key("copy", path)).is_some();
+        self.has_copies().then(|| path.ancestors().find(is_copy))?
+    }
+
+    pub fn forget_copy(&self, path: &Path) {
+        if self.has_copies() {
+            self.unsight(path_key("copy", path));
+        }
+    }
+
     /// For a reader: something that it has seen, and may not be able to see again.
     pub fn remember(&self, fact: &str, now: Timestamp) {
-        self.sight_quietly(key("fact", fact.as_bytes()), now);
+        self.sight_unsaved(key("fact", fact.as_bytes()), now);
     }
 
     pub fn recalls(&self, fact: &str) -> bool {

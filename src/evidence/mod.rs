@@ -1,8 +1,8 @@
-//! What rules infer leases from: who is calling, what has happened to a file, and the files around it.
+//! What rules infer leases from: what has happened to a file, and the files around it.
 
-mod actors;
 mod awaited;
 mod crashes;
+mod edits;
 mod elsewhere;
 mod files;
 mod history;
@@ -17,7 +17,6 @@ mod site;
 mod unshared;
 mod writers;
 
-pub use actors::{Actor, describe};
 pub use awaited::Awaited;
 pub use elsewhere::OpenFile;
 pub use files::{Doubt, Evidence};
@@ -29,4 +28,3 @@ pub use moved::MovedFile;
 pub use observations::Observations;
 pub use site::Site;
 pub use unshared::Fact;
-pub use writers::is_same_program;

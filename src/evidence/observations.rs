@@ -3,14 +3,17 @@
 use std::io;
 
 use super::Listings;
-use super::actors::Actors;
+use super::edits::Edits;
 use super::history::History;
 use super::holders::Holders;
 use super::links::Links;
+use crate::identity::{Actors, Identity};
 use crate::memory::Memory;
+use crate::policy::Policy;
 
 pub struct Observations {
     pub actors: Actors,
+    pub edits: Edits,
     pub history: History,
     pub holders: Holders,
     pub links: Links,
@@ -22,10 +25,15 @@ impl Observations {
     pub fn open(memory: &Memory, device: Option<u64>, is_shared: bool) -> io::Result<Self> {
         Ok(Self {
             actors: Actors::open(memory)?,
+            edits: Edits::default(),
             history: History::open(memory, is_shared)?,
             holders: Holders::open(memory, device.unwrap_or_default())?,
             links: Links::default(),
             listings: Listings::new(is_shared),
         })
+    }
+
+    pub fn identity<'a>(&'a self, policy: &'a Policy) -> Identity<'a> {
+        Identity { policy, actors: &self.actors, conduct: &self.history }
     }
 }

@@ -119,7 +119,7 @@ impl Observations {
                 history.crashed_programs.remove(ino);
             }
             (Fact::Sighting(key), Some(json)) => {
-                history.sight_quietly(key, serde_json::from_str(json)?)
+                history.sight_unsaved(key, serde_json::from_str(json)?)
             }
             (Fact::Sighting(key), None) => drop(history.sightings.remove(key)),
             (Fact::Moved(_), Some(_)) if history.unshared.has(fact) => {}

@@ -10,14 +10,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::unshared::{Fact, Unshared};
+use crate::identity::{Utility, is_same_program};
 use crate::memory::{Memory, Region, Table};
 use crate::sys::{Dir, Stat};
 
 const MAX_PROGRAMS: usize = 16;
-
-/// These write on an operator's behalf. They own what they make, and never anything beside it.
-const TOOLS: &str = "bash busybox bzip2 cp dash dd fallocate gzip install logrotate lz4 mv pigz rsync \
-                     scp sed sftp-server sh shred tar tee touch truncate unzip walguard xz zsh zstd";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Written {
@@ -42,7 +39,7 @@ impl Writers {
     /// directory that has any stand in.
     pub fn of(&self, root: &Dir, path: &Path, stat: Option<&Stat>) -> Vec<String> {
         let mut programs = stat.and_then(|stat| self.recorded(stat)).unwrap_or_default();
-        if programs.iter().all(|program| is_tool(program)) {
+        if programs.iter().all(|program| is_utility(program)) {
             let mut dirs = path.ancestors().skip(1);
             programs.extend(
                 dirs.find_map(|dir| self.recorded(&root.stat(dir).ok()?)).into_iter().flatten(),
@@ -57,13 +54,13 @@ impl Writers {
 
     /// Committing to another program's file makes this one its writer too.
     pub fn note_synced(&self, stat: &Stat, program: &str) {
-        if !is_tool(program) && self.recorded(stat).is_some() {
+        if !is_utility(program) && self.recorded(stat).is_some() {
             self.add(stat, program);
         }
     }
 
     pub fn note_writing_at(&self, root: &Dir, path: &Path, program: &str) {
-        let dirs = path.ancestors().skip(1).filter(|_| !is_tool(program));
+        let dirs = path.ancestors().skip(1).filter(|_| !is_utility(program));
         for dir in dirs.filter_map(|dir| root.stat(dir).ok()) {
             if !self.add(&dir, program) {
                 break;
@@ -123,15 +120,7 @@ impl Writers {
     }
 }
 
-fn is_tool(program: &str) -> bool {
-    TOOLS.split(' ').any(|tool| tool == program)
-}
-
-/// An upgrade may change the version in a name, as from `python3.11` to `python3.12`.
-pub fn is_same_program(one: &str, other: &str) -> bool {
-    fn unversioned(name: &str) -> &str {
-        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        if !stem.is_empty() && name[stem.len()..].contains('.') { stem } else { name }
-    }
-    unversioned(one) == unversioned(other)
+/// These write on an operator's behalf. They own what they make, and never anything beside it.
+fn is_utility(program: &str) -> bool {
+    Utility::of(program).is_some()
 }

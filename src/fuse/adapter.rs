@@ -22,12 +22,14 @@ use super::translate::{self, Respond, caller, open_flags};
 use super::{Meter, Panics, Terms, Timed};
 use crate::backing::{Changes, Listed, New};
 use crate::policy::Op;
+use crate::recovery::{StartGate, triggers};
 use crate::volume::Volume;
 
 /// Each thread has one.
 #[derive(Clone)]
 pub struct Adapter {
     pub volume: Arc<Volume>,
+    pub gate: Arc<StartGate>,
     pub meter: Arc<Meter>,
     /// `None` for a thread that serves one request alone.
     pub dispatcher: Option<Arc<Dispatcher>>,
@@ -38,6 +40,14 @@ pub struct Adapter {
 fn waiter(kind: RequestKind, req: &Request) -> Option<Waiter> {
     let is_brief = !matches!(kind, RequestKind::Fsync | RequestKind::Fsyncdir);
     Some(Waiter { thread: req.pid(), is_brief })
+}
+
+fn changes_files(kind: RequestKind) -> bool {
+    use RequestKind::*;
+    matches!(
+        kind,
+        Setattr | Mknod | Mkdir | Unlink | Rmdir | Symlink | Rename | Link | Create | Tmpfile
+    )
 }
 
 impl Adapter {
@@ -76,7 +86,12 @@ impl Adapter {
         call: impl FnOnce(&Volume) -> io::Result<T>,
     ) -> io::Result<T> {
         self.meter.count(kind);
-        self.panics.contain(caller(req).request, || call(&self.volume))
+        self.panics.contain(caller(req).request, || {
+            if changes_files(kind) {
+                self.gate.require_admitted(&self.volume, &caller(req))?;
+            }
+            call(&self.volume)
+        })
     }
 
     fn make(
@@ -129,7 +144,7 @@ impl fuser::Filesystem for Adapter {
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         self.serve(RequestKind::Lookup, req, reply, |volume| {
-            volume.lookup_or_absence(&caller(req), parent.0, name)
+            triggers::lookup(volume, &self.gate, &caller(req), (parent.0, name))
         });
     }
 
@@ -286,7 +301,7 @@ impl fuser::Filesystem for Adapter {
     fn open(&self, req: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let flags = open_flags(flags.0) - OFlags::DIRECTORY;
         self.serve(RequestKind::Open, req, reply, |volume| {
-            volume.open_file(&caller(req), node.0, flags)
+            triggers::open(volume, &self.gate, &caller(req), node.0, flags)
         });
     }
 
@@ -363,7 +378,7 @@ impl fuser::Filesystem for Adapter {
     fn opendir(&self, req: &Request, node: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
         let flags = open_flags(flags.0) | OFlags::DIRECTORY;
         self.serve(RequestKind::Opendir, req, reply, |volume| {
-            volume.open_file(&caller(req), node.0, flags)
+            triggers::open(volume, &self.gate, &caller(req), node.0, flags)
         });
     }
 

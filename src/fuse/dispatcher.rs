@@ -67,7 +67,7 @@ struct Pool {
     threads: usize,
     /// Each thread that is serving a request, and since when.
     busy: Vec<(u32, Instant)>,
-    /// Whether any request has been taken since [`Dispatcher::gets_on`] last asked.
+    /// Whether any request has been taken since [`Dispatcher::makes_progress`] last asked.
     has_taken: bool,
     /// Threads that are in `read` or about to be, and so need no waking.
     listeners: usize,
@@ -101,7 +101,7 @@ impl Dispatcher {
     }
 
     /// False if requests are left unread, or if one has slept for long.
-    pub fn gets_on(&self) -> bool {
+    pub fn makes_progress(&self) -> bool {
         let mut pool = self.pool.lock();
         let is_reading = std::mem::take(&mut pool.has_taken) || !self.waker.has_news();
         let slow = pool.busy.iter().filter(|(_, since)| since.elapsed() > LONG_REQUEST);

@@ -65,6 +65,7 @@ impl Server {
         let dispatcher = Arc::new(Dispatcher::new(&device, may_pin, grow)?);
         let adapter = Adapter {
             volume,
+            gate: Arc::default(),
             meter,
             dispatcher: Some(dispatcher.clone()),
             panics: Arc::new(panics),
@@ -96,7 +97,7 @@ impl Server {
     /// Tells whether requests get on. It is meant to be asked about once a second.
     pub fn pulse(&self) -> impl Fn() -> bool + Send + use<> {
         let dispatcher = self.starter.dispatcher.clone();
-        move || dispatcher.gets_on()
+        move || dispatcher.makes_progress()
     }
 
     /// Serves until the filesystem is unmounted.

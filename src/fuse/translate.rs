@@ -14,7 +14,6 @@ use crate::backing::{CACHE_TIME, Caller, Handle, Listed, NodeAttr, ROOT};
 use crate::sys::attrs::SetTime;
 use crate::sys::creds::User;
 use crate::sys::device::LentId;
-use crate::volume::ABSENCE_TIME;
 
 /// Set in the id of a request that the kernel is sending for the second time.
 pub const RESENT: u64 = 1 << 63;
@@ -171,10 +170,6 @@ respond! {
     ReplyEntry, |reply, entry|: NodeAttr => {
         let (attributes, generation) = (attributes(&entry, entry.node), Generation(entry.generation.into()));
         reply.entry_with_ttls(cache_time(&entry), name_cache_time(&entry), &attributes, generation);
-    };
-    ReplyEntry, |reply, found|: Option<NodeAttr> => match found {
-        Some(entry) => reply.respond(Ok(entry)),
-        None => reply.entry(&ABSENCE_TIME, &no_attributes(0, FileType::RegularFile), Generation(0)),
     };
     ReplyOpen, |reply, handle|: std::sync::Arc<Handle> => {
         let (id, flags) = how_opened(&handle);

@@ -18,6 +18,7 @@ use crate::text::{self, escaped};
 pub enum Condition {
     On(Vec<Op>),
     ExceptBy(Vec<String>),
+    ExceptByDaemon,
     ExceptByWriter,
     YoungerThan(Duration),
     Unread,
@@ -110,8 +111,10 @@ pub trait Facts {
     fn needed_by(&self, reader: &str) -> Finding;
     fn deleter_program(&self) -> Option<&OsStr>;
     fn deleter_has_open(&self, pattern: &Pattern) -> bool;
+    /// Whether the deleter is neither the daemon nor one of its tools.
+    fn deleter_is_stranger(&self) -> bool;
     /// Whether the deleter is another program than the one that wrote it.
-    fn deleter_is_stranger(&self) -> Finding;
+    fn deleter_is_not_writer(&self) -> Finding;
 }
 
 impl Condition {
@@ -202,7 +205,11 @@ impl Condition {
                 }
                 None => Finding::yes("the deleter is not known to be one of them"),
             },
-            Self::ExceptByWriter => facts.deleter_is_stranger(),
+            Self::ExceptByDaemon if facts.deleter_is_stranger() => {
+                Finding::yes("only the daemon and its tools may delete it")
+            }
+            Self::ExceptByDaemon => Finding::no("the deleter is the daemon or one of its tools"),
+            Self::ExceptByWriter => facts.deleter_is_not_writer(),
             Self::ExceptHolderOf(pattern) if facts.deleter_has_open(&pattern.bind(captures)) => {
                 Finding::no("the deleter has it open")
             }
@@ -259,6 +266,7 @@ impl Condition {
             }
             Self::NeededBy(reader) => format!("needed_by {reader}"),
             Self::ExceptBy(programs) => format!("except_by {}", escaped(&programs.join(", "))),
+            Self::ExceptByDaemon => "except_by_daemon".into(),
             Self::ExceptByWriter => "except_by_writer".into(),
             Self::ExceptHolderOf(pattern) => format!("except_holder_of {}", pattern.show(captures)),
         }

@@ -71,6 +71,7 @@ struct QuarantineTable {
 struct RestoreTable {
     never: Field,
     disregard: Field,
+    safe_until_start: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -245,7 +246,9 @@ impl QuarantineTable {
     }
 
     fn apply(&self, to: &mut Retention) -> Parsed<()> {
-        to.keep_routine = one(&self.keep_routine, parse_duration)?.unwrap_or(to.keep_routine);
+        if let Some(keep) = one(&self.keep_routine, parse_duration)? {
+            (to.keep_routine, to.keep_strangers) = (keep, keep);
+        }
         to.keep_unsafe = one(&self.keep_unsafe, parse_duration)?.unwrap_or(to.keep_unsafe);
         to.max_size = one(&self.max_size, Amount::parse)?.unwrap_or(to.max_size);
         to.min_free = one(&self.min_free, Amount::parse)?.unwrap_or(to.min_free);
@@ -263,6 +266,7 @@ impl QuarantineTable {
 
 impl RestoreTable {
     fn apply(&self, to: &mut RestoreSettings) -> Parsed<()> {
+        to.safe_until_start = self.safe_until_start.unwrap_or(to.safe_until_start);
         for (field, patterns) in
             [(&self.never, &mut to.never), (&self.disregard, &mut to.disregard)]
         {

@@ -71,6 +71,18 @@ impl Rule {
         matches!(self.conditions[..], [Condition::ExceptByWriter])
     }
 
+    /// Whether it holds a file because of who deletes it, with no sign that the file was in use.
+    pub fn is_precaution(&self) -> bool {
+        use Condition::{
+            AfterCrash, ExceptBy, ExceptByDaemon, ExceptByWriter, ExceptHolderOf, Open,
+        };
+        let asks_who = |it: &_| {
+            matches!(it, ExceptBy(_) | ExceptByDaemon | ExceptByWriter | ExceptHolderOf(_))
+        };
+        self.conditions.iter().any(asks_who)
+            && !self.conditions.iter().any(|it| matches!(it, Open | AfterCrash(_)))
+    }
+
     pub fn judges_overwrites(&self) -> bool {
         let names_it =
             |it: &Condition| matches!(it, Condition::On(ops) if ops.contains(&Op::Overwrite));

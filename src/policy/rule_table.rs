@@ -45,6 +45,8 @@ pub struct RuleTable {
     needed_by: Option<Spanned<String>>,
     except_by: Field,
     #[serde(default)]
+    except_by_daemon: bool,
+    #[serde(default)]
     except_by_writer: bool,
     except_holder_of: Field,
 }
@@ -89,6 +91,7 @@ impl RuleTable {
         let conditions = [
             self.calls()?.map(Condition::On),
             programs(&self.except_by)?.map(Condition::ExceptBy),
+            self.except_by_daemon.then_some(Condition::ExceptByDaemon),
             self.except_by_writer.then_some(Condition::ExceptByWriter),
             one(&self.while_younger_than, parse_duration)?.map(Condition::YoungerThan),
             self.while_unread.then_some(Condition::Unread),

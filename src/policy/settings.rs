@@ -40,6 +40,8 @@ pub struct Policy {
 #[derive(Debug)]
 pub struct Retention {
     pub keep_routine: Duration,
+    /// For the routine entries of a stranger. It is [`Self::keep_routine`] wherever that is set.
+    pub keep_strangers: Duration,
     pub keep_unsafe: Duration,
     pub max_size: Amount,
     pub min_free: Amount,
@@ -59,6 +61,8 @@ impl Default for Retention {
     fn default() -> Self {
         Self {
             keep_routine: Duration::from_secs(3600),
+            // People notice next morning.
+            keep_strangers: Duration::from_secs(86_400),
             keep_unsafe: Duration::from_secs(7 * 86_400),
             max_size: Amount::Percent(10.0),
             min_free: Amount::Percent(5.0),
@@ -76,6 +80,8 @@ pub struct RestoreSettings {
     pub never: Vec<Pattern>,
     /// Files that say nothing of whether the daemon has moved on, such as its own log.
     pub disregard: Vec<Pattern>,
+    /// The running daemon has a deleted file open or has not missed it, whatever it writes.
+    pub safe_until_start: bool,
 }
 
 /// The `[start]` table.
@@ -128,12 +134,31 @@ impl Policy {
         self.rules.iter().find(|rule| rule.name == name)
     }
 
+    /// Whether there are any such leases, and each is a rule of this kind.
+    pub fn are_all(&self, leases: &[String], is_of_kind: impl Fn(&Rule) -> bool) -> bool {
+        !leases.is_empty() && leases.iter().all(|name| self.rule(name).is_some_and(&is_of_kind))
+    }
+
+    pub fn has_reader(&self) -> bool {
+        self.rules.iter().any(|rule| rule.reader().is_some())
+    }
+
+    pub fn never_restores(&self, path: &Path) -> bool {
+        self.restore.never.iter().any(|pattern| pattern.matches(path))
+    }
+
+    /// Whether the daemon may miss a file that no lease covered. A reader would have said so.
+    pub fn may_miss(&self, path: &Path) -> bool {
+        let is_read = |rule: &Rule| rule.reader().is_some() && rule.captures(path, false).is_some();
+        !(self.disregards(path) || self.never_restores(path) || self.rules.iter().any(is_read))
+    }
+
     /// Every rule's conditions, each with its rule.
     pub fn conditions(&self) -> impl Iterator<Item = (&Rule, &Condition)> {
         self.rules.iter().flat_map(|rule| rule.conditions.iter().map(move |each| (rule, each)))
     }
 
-    /// Whether an `except_by` names this program, which makes it the daemon and no stranger.
+    /// Whether a rule's `except_by` names this program.
     pub fn trusts(&self, program: &std::ffi::OsStr) -> bool {
         self.conditions().any(|(_, condition)| {
             matches!(condition, Condition::ExceptBy(names) if names.iter().any(|name| program == name.as_str()))

@@ -112,6 +112,7 @@ pub enum Mode {
 pub enum Kind {
     #[default]
     Recovery,
+    /// An archive only grows, so its later files say nothing against putting back an earlier one.
     Archive,
 }
 
@@ -119,11 +120,13 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Safety {
-    /// The daemon has not moved on since the delete.
+    /// The daemon will come up whole.
     #[default]
     Safe,
     /// It has started or written since, and nobody knows the effect.
     Overtaken,
+    /// It lacks a file that went in the same incident.
+    Incomplete,
     /// It is known to do harm.
     Harmful,
 }

@@ -10,7 +10,7 @@ use super::feed::Tail;
 use super::folders::Folders;
 use super::inbox::Reader;
 use super::notices::{Arrival, FEED, Notice, Place};
-use super::{Entry, EntryId, Folder, Incident, Quarantine, Tier, Who};
+use super::{Entry, EntryId, Folder, Incident, Quarantine, Who};
 use crate::sys::{self, ErrorExt, Stat};
 
 impl Quarantine {
@@ -74,13 +74,12 @@ impl Quarantine {
         recent: &mut Option<Arc<Incident>>,
     ) -> io::Result<bool> {
         let folder = folder_of(place, who, recent)?;
-        let stored = folder.path(place.tier).join(folder.place_of(&place.path));
+        let stored = folder.path().join(folder.place_of(&place.path));
         let Some(stat) = self.find_stored(&stored)? else { return Ok(false) };
-        let mut entry =
-            Entry::new(place.tier, folder, &place.path, cause.clone(), *since).on(&stat);
+        let mut entry = Entry::new(folder, &place.path, cause.clone(), *since).on(&stat);
         let mut index = self.index.lock();
         // A plan that has this entry must find it current.
-        let known = index.get(entry.id).filter(|it| (it.tier, it.ino) == (entry.tier, entry.ino));
+        let known = index.get(entry.id).filter(|it| (it.state, it.ino) == (entry.state, entry.ino));
         entry.since = known.map_or(entry.since, |known| known.since);
         let holder = sys::split(&stored).0;
         let is_counted = index.has_folder(holder);
@@ -96,22 +95,21 @@ impl Quarantine {
     /// Returns whether the entry has gone.
     fn see_departure(&self, folders: &mut Folders, place: &Place) -> io::Result<bool> {
         let folder = folder_of(place, &Who::default(), &mut None)?;
-        let stored = folder.path(place.tier).join(folder.place_of(&place.path));
-        self.forget_if_gone(folders, EntryId::new(&folder, &place.path), place.tier, &stored)
+        let stored = folder.path().join(folder.place_of(&place.path));
+        self.forget_if_gone(folders, EntryId::new(&folder, &place.path), &stored)
     }
 
     fn forget_if_gone(
         &self,
         folders: &mut Folders,
         id: EntryId,
-        tier: Tier,
         stored: &Path,
     ) -> io::Result<bool> {
         if self.find_stored(stored)?.is_some() {
             return Ok(false);
         }
         let mut index = self.index.lock();
-        if index.get(id).is_none_or(|entry| entry.tier == tier) {
+        if index.get(id).is_none_or(|entry| entry.stored() == stored) {
             index.depart(id);
         }
         drop(index);
@@ -134,7 +132,7 @@ impl Quarantine {
             return Ok(());
         }
         let forget = |it: &Arc<Entry>| {
-            self.forget_if_gone(&mut self.folders.lock(), it.id, it.tier, &it.stored()).map(drop)
+            self.forget_if_gone(&mut self.folders.lock(), it.id, &it.stored()).map(drop)
         };
         let rescanned = self.all(|_| true).iter().try_for_each(forget).and_then(|()| self.rescan());
         rescanned.inspect_err(|_| self.inbox.needs_rescan.store(true, Relaxed))
@@ -147,5 +145,6 @@ fn folder_of(place: &Place, who: &Who, recent: &mut Option<Arc<Incident>>) -> io
         *recent = recent.take().filter(|incident| *incident.id == *id).or_else(new);
         recent.clone()
     };
-    Folder::parse(&place.folder, incident).ok_or_else(|| io::Error::other("a notice is damaged"))
+    Folder::parse(place.tier, &place.folder, incident)
+        .ok_or_else(|| io::Error::other("a notice is damaged"))
 }

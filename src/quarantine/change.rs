@@ -12,7 +12,7 @@ use rustix::fs::RenameFlags;
 use super::RestoreId;
 use super::folders::Folders;
 use super::notices::{Notice, Place};
-use super::{Cause, Contents, Entry, Folder, Incident, Model, Quarantine, Staged, Tier};
+use super::{Cause, Contents, Entry, Folder, Incident, Model, Quarantine, Staged, State, Tier};
 use crate::fault;
 use crate::sys::{self, Dir, Errno, ErrorExt, attrs};
 
@@ -28,8 +28,21 @@ pub enum Transfer<'a> {
     Link(&'a OwnedFd),
 }
 
+/// What can happen to an entry while it stays here.
+#[derive(Clone)]
+pub enum Change {
+    /// An operator ends its alarm.
+    Dismiss,
+    /// Evidence ends its alarm.
+    Settle,
+    /// Its leases have been learnt of late.
+    Alarm(Cause),
+    /// A later restore takes it over from the one that holds it.
+    Hold(RestoreId),
+}
+
 pub struct NewEntry<'a> {
-    pub tier: Tier,
+    pub state: State,
     pub incident: &'a Arc<Incident>,
     pub path: &'a Path,
     pub is_dir: bool,
@@ -37,7 +50,7 @@ pub struct NewEntry<'a> {
     pub model: Model<'a>,
     /// The restore or undo that makes it.
     pub held_for: Option<RestoreId>,
-    /// Its time in the tier counts from then.
+    /// Its time in that state counts from then.
     pub since: Timestamp,
 }
 
@@ -51,7 +64,7 @@ impl NewEntry<'_> {
 impl Quarantine {
     pub fn add(&self, new: &NewEntry<'_>, transfer: Transfer<'_>) -> io::Result<Arc<Entry>> {
         let mut folders = self.folders.lock();
-        let _arriving = (new.tier == Tier::Unsafe).then(|| Arriving::new(self, new.path));
+        let _arriving = (new.state.tier() == Tier::Unsafe).then(|| Arriving::new(self, new.path));
         self.place(&mut folders, new, None, |dir, name| match transfer {
             Transfer::Move(from, old) => {
                 fault::step("save.move").and_then(|()| from.move_to(old, dir, name))
@@ -60,40 +73,21 @@ impl Quarantine {
         })
     }
 
-    /// Moves an unsafe entry to the routine tier, where its time starts afresh.
-    pub fn dismiss(&self, entry: &Entry, settled: bool) -> io::Result<Arc<Entry>> {
-        self.refile(
-            entry,
-            Tier::Routine,
-            Cause { meant: true, settled, ..entry.cause.clone() },
-            None,
-        )
-    }
-
-    /// Moves a routine entry to the unsafe tier, for leases that were learnt of late.
-    pub fn promote(&self, entry: &Entry, cause: Cause) -> io::Result<Arc<Entry>> {
-        self.refile(entry, Tier::Unsafe, cause, None)
-    }
-
-    /// Hands an entry on from the restore that holds it to a later one.
-    pub fn hold(&self, entry: &Entry, held_for: (RestoreId, Timestamp)) -> io::Result<Arc<Entry>> {
-        self.refile(entry, entry.tier, entry.cause.clone(), Some(held_for))
-    }
-
-    fn refile(
-        &self,
-        entry: &Entry,
-        tier: Tier,
-        cause: Cause,
-        held_for: Option<(RestoreId, Timestamp)>,
-    ) -> io::Result<Arc<Entry>> {
+    /// Gives an entry its next state, in which its time starts afresh.
+    pub fn change(&self, entry: &Entry, change: Change, now: Timestamp) -> io::Result<Arc<Entry>> {
+        let (state, cause, held_for) = match change {
+            Change::Dismiss => (State::Dismissed, entry.cause.clone(), None),
+            Change::Settle => (State::Settled, entry.cause.clone(), None),
+            Change::Alarm(cause) => (State::Alarmed, cause, None),
+            Change::Hold(id) => (State::held_in(entry.tier()), entry.cause.clone(), Some(id)),
+        };
         let mut folders = self.folders.lock();
         let from = self.holder_of(entry)?;
-        let root = &self.home.dir.subdir(entry.folder.path(entry.tier))?;
+        let root = &self.home.dir.subdir(entry.folder.path())?;
         let new = NewEntry {
-            tier,
-            held_for: held_for.map(|(id, _)| id),
-            since: held_for.map_or_else(Timestamp::now, |(_, time)| time),
+            state,
+            held_for,
+            since: now,
             incident: entry.incident(),
             path: entry.path(),
             is_dir: entry.is_dir,
@@ -169,10 +163,11 @@ impl Quarantine {
             layer: former.map_or_else(last_layer, |entry| entry.folder.layer),
             contents: Contents::for_entry(new.path, new.is_dir),
             held_for: new.held_for,
+            state: new.state,
         };
         for attempt in 0..MAX_LAYER_ATTEMPTS {
             let (cause, since) = (new.cause.clone(), new.since.as_microsecond());
-            let entry = Entry::new(new.tier, folder.clone(), new.path, cause, since);
+            let entry = Entry::new(folder.clone(), new.path, cause, since);
             if former.is_some_and(|it| it.id == entry.id) || !self.is_taken(&entry) {
                 let leaves = || former.map(Place::of);
                 self.outbox.post(|| Notice { leaves: leaves(), ..Notice::arrival(&entry) });
@@ -232,16 +227,17 @@ impl Quarantine {
         entry
     }
 
-    /// Whether either tier has an entry with this id.
-    fn is_taken(&self, Entry { id, tier, folder, path, .. }: &Entry) -> bool {
+    /// Whether there is an entry with this id, in any state.
+    fn is_taken(&self, entry: &Entry) -> bool {
         let (is_indexed, is_scanning) = {
             let index = self.index.lock();
-            (index.get(*id).is_some(), index.departed.is_some())
+            (index.get(entry.id).is_some(), index.departed.is_some())
         };
         // Another host may have dismissed one, and the index not show it yet.
-        let is_behind = is_scanning || (self.home.host.is_some() && *tier == Tier::Unsafe);
-        let stored = |tier: &Tier| folder.path(*tier).join(folder.place_of(Path::new(&**path)));
-        let is_on_disk = || Tier::ALL.iter().any(|tier| self.home.dir.stat(stored(tier)).is_ok());
+        let is_behind = is_scanning || (self.home.host.is_some() && entry.is_unsafe());
+        let place = entry.folder.place_of(entry.path());
+        let stored = |state| Folder { state, ..entry.folder.clone() }.path().join(&place);
+        let is_on_disk = || State::ALL.into_iter().any(|it| self.home.dir.stat(stored(it)).is_ok());
         is_indexed || (is_behind && is_on_disk())
     }
 }

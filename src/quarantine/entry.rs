@@ -11,36 +11,12 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Op, Verdict};
+use super::{State, Tier};
+use crate::policy::Op;
 use crate::sys::{self, Stat};
 
 const TIME_FORMAT: &str = "%Y-%m-%dT%H-%M-%SZ";
 const TIME_LENGTH: usize = 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Tier {
-    Unsafe,
-    Routine,
-}
-
-impl Tier {
-    pub const ALL: [Self; 2] = [Self::Unsafe, Self::Routine];
-
-    pub const fn folder(self) -> &'static str {
-        match self {
-            Self::Unsafe => "unsafe",
-            Self::Routine => "routine",
-        }
-    }
-
-    pub fn verdict(self) -> Verdict {
-        match self {
-            Self::Unsafe => Verdict::Unsafe,
-            Self::Routine => Verdict::Routine,
-        }
-    }
-}
 
 /// The process behind an incident. Without the journal, only `pid` and `program` are known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,6 +48,11 @@ impl Incident {
         let host = host.map(|name| format!(".{}", name.replace('-', "_"))).unwrap_or_default();
         let id = format!("{time}-{program}-{}-{random:06x}{host}", who.pid).into();
         Self { id, started, who }
+    }
+
+    /// To another filesystem, a move is a copy and a delete.
+    pub fn is_move(&self) -> bool {
+        self.who.program == "mv" || self.who.command.contains("--remove-source-files")
     }
 
     /// The host that it happened on, if that was in a cluster.
@@ -116,7 +97,7 @@ impl fmt::Display for RestoreId {
     }
 }
 
-/// One of an incident's folders: `INCIDENT[+LAYER][+dirsDEPTH|+deep][+heldRESTORE]`.
+/// One of an incident's folders: `INCIDENT[+LAYER][+dirsDEPTH|+deep][+heldRESTORE][+STATE]`.
 #[derive(Clone, Debug)]
 pub struct Folder {
     pub incident: Arc<Incident>,
@@ -125,6 +106,7 @@ pub struct Folder {
     pub contents: Contents,
     /// The restore or undo that put its entries here.
     pub held_for: Option<RestoreId>,
+    pub state: State,
 }
 
 /// Which of a folder's inodes are entries. All its other directories only lead to entries.
@@ -151,28 +133,41 @@ impl Contents {
 }
 
 impl Folder {
-    pub fn parse(name: &str, incident: impl FnOnce(&str) -> Option<Arc<Incident>>) -> Option<Self> {
+    pub fn parse(
+        tier: Tier,
+        name: &str,
+        incident: impl FnOnce(&str) -> Option<Arc<Incident>>,
+    ) -> Option<Self> {
         let mut parts = name.split('+');
         let mut folder = Self {
             incident: incident(parts.next()?)?,
             layer: 1,
             contents: Contents::Files,
             held_for: None,
+            state: State::default(),
         };
         for part in parts {
             match part.strip_prefix("dirs") {
                 Some(depth) => folder.contents = Contents::DirsAt(depth.parse().ok()?),
                 None if part == "deep" => folder.contents = Contents::DeepDirs,
                 None if part.starts_with("held") => folder.held_for = RestoreId::parse(&part[4..]),
-                None => folder.layer = part.parse().ok()?,
+                None => folder.layer = part.parse().unwrap_or(folder.layer),
             }
         }
-        (folder.to_string() == name).then_some(folder)
+        let fits = |state: &State| {
+            state.tier() == tier && state.is_for_undo() == folder.held_for.is_some()
+        };
+        let candidates = State::ALL.into_iter().filter(fits);
+        candidates.map(|state| Self { state, ..folder.clone() }).find(|it| it.name() == name)
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("{self}{}", self.state.suffix())
     }
 
     /// Relative to the quarantine directory.
-    pub fn path(&self, tier: Tier) -> PathBuf {
-        format!("{}/{self}", tier.folder()).into()
+    pub fn path(&self) -> PathBuf {
+        format!("{}/{}", self.state.tier().folder(), self.name()).into()
     }
 
     /// The directory that holds an entry's name, if that is not the copy of its parent.
@@ -201,6 +196,7 @@ impl Folder {
     }
 }
 
+/// Its name without the state.
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.incident.id)?;
@@ -216,7 +212,7 @@ impl fmt::Display for Folder {
     }
 }
 
-/// A hash of folder and path, so the layout alone gives it, and a change of tier keeps it.
+/// A hash of folder and path, so the layout alone gives it, and a change of state keeps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EntryId(pub u64);
 
@@ -243,12 +239,8 @@ pub struct Cause {
     pub time: Timestamp,
     /// The names of the leases that covered it then.
     pub leases: Box<[String]>,
-    /// An operator has said that this delete was meant, so nothing puts it back unasked.
-    pub meant: bool,
     /// The inode, if it was leased only because readers had it open. Its alarm ends when they close it.
     pub read_inode: Option<u64>,
-    /// It was leased, and evidence has ended its alarm, or a rule expected its delete.
-    pub settled: bool,
     /// Its leases were all taken for an archive.
     pub archived: bool,
     /// A tool had overwritten it in place, so it was saved too late.
@@ -257,20 +249,21 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(op: Op, time: Timestamp) -> Self {
-        let (leases, read_inode, meant, settled, archived, overwritten) = Default::default();
-        Self { op, time, leases, meant, read_inode, settled, archived, overwritten }
+        let (leases, read_inode, archived, overwritten) = Default::default();
+        Self { op, time, leases, read_inode, archived, overwritten }
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub id: EntryId,
-    pub tier: Tier,
+    /// Its folder's, except in an entry from a release that kept this in the journal.
+    pub state: State,
     pub folder: Folder,
     pub(super) path: Arc<OsStr>,
     pub is_dir: bool,
     pub cause: Cause,
-    /// In microseconds: when it came into its tier, which is what expiry counts from.
+    /// In microseconds: when it came into its state, which is what expiry counts from.
     pub(super) since: i64,
     pub ino: u64,
     pub size: u64,
@@ -280,10 +273,10 @@ pub struct Entry {
 
 impl Entry {
     /// Without what only its file can tell.
-    pub(super) fn new(tier: Tier, folder: Folder, path: &Path, cause: Cause, since: i64) -> Self {
+    pub(super) fn new(folder: Folder, path: &Path, cause: Cause, since: i64) -> Self {
         let (id, is_dir) = (EntryId::new(&folder, path), folder.contents != Contents::Files);
-        let path = path.as_os_str().into();
-        Self { id, tier, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0 }
+        let (path, state) = (path.as_os_str().into(), folder.state);
+        Self { id, state, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0 }
     }
 
     pub(super) fn on(self, stat: &Stat) -> Self {
@@ -298,16 +291,23 @@ impl Entry {
 
     /// Where it is, relative to the quarantine directory.
     pub fn stored(&self) -> PathBuf {
-        self.folder.path(self.tier).join(self.folder.place_of(self.path()))
+        self.folder.path().join(self.folder.place_of(self.path()))
     }
 
     pub fn incident(&self) -> &Arc<Incident> {
         &self.folder.incident
     }
 
-    /// Whether it is kept like an unsafe entry, with no alarm, so that a restore can be undone.
+    pub fn tier(&self) -> Tier {
+        self.state.tier()
+    }
+
+    pub fn is_unsafe(&self) -> bool {
+        self.tier() == Tier::Unsafe
+    }
+
     pub fn is_held(&self) -> bool {
-        self.tier == Tier::Routine && (self.folder.held_for.is_some() || self.is_displaced())
+        self.state == State::Held
     }
 
     /// Whether nobody deleted it: it was in the way of a restore, or is a copy from before one.

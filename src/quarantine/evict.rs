@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::index::{Age, Index};
-use super::{Entry, Tier, Totals};
+use super::{Entry, State, Tier, Totals};
 use crate::policy::Retention;
 use crate::policy::units::Amount;
 use crate::sys::Space;
@@ -16,11 +16,21 @@ use crate::sys::Space;
 /// that goes into asking again about entries that must stay.
 const REST_PER_SKIP: Duration = Duration::from_millis(1);
 
-/// How much has to go.
+/// Why entries have to go before their time, if they do.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Pressure {
+    None,
+    /// `max_size` or `max_entries`.
+    Limit,
+    /// `min_free`, or a call that has found the disk full.
+    Disk,
+}
+
+/// How much has to go, as bytes and as entries.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shortfall {
-    pub bytes: u64,
-    pub entries: u64,
+    disk: (u64, u64),
+    limit: (u64, u64),
 }
 
 impl Shortfall {
@@ -32,11 +42,15 @@ impl Shortfall {
         };
         let below_min_free = retention.min_free.of(space.bytes).saturating_sub(space.free_bytes);
         let above_max_size = totals.allocated.saturating_sub(retention.max_size.of(space.bytes));
-        let above_max_entries = totals.entries.saturating_sub(retention.max_entries);
         Self {
-            bytes: below_min_free.max(above_max_size),
-            entries: min_inodes.saturating_sub(space.free_inodes).max(above_max_entries),
+            disk: (below_min_free, min_inodes.saturating_sub(space.free_inodes)),
+            limit: (above_max_size, totals.entries.saturating_sub(retention.max_entries)),
         }
+    }
+
+    /// For a call that lacks so many bytes, or an inode.
+    pub fn of_call(bytes: u64) -> Self {
+        Self { disk: (bytes, 1), limit: (0, 0) }
     }
 
     /// Whether the routine entries that there are could make up for one more of this size.
@@ -48,19 +62,24 @@ impl Shortfall {
     ) -> bool {
         let more =
             Totals { allocated: totals.allocated + bytes, entries: totals.entries + 1, ..totals };
-        let needed = Self::of(retention, &more, space);
-        let (entries, bytes) = totals.evictable();
-        needed.bytes <= bytes && needed.entries <= entries
+        let (Self { disk, limit }, (entries, bytes)) =
+            (Self::of(retention, &more, space), totals.evictable());
+        disk.0.max(limit.0) <= bytes && disk.1.max(limit.1) <= entries
     }
 
-    pub fn is_met(&self) -> bool {
-        self.bytes == 0 && self.entries == 0
+    pub fn pressure(&self) -> Pressure {
+        match (self.disk, self.limit) {
+            ((0, 0), (0, 0)) => Pressure::None,
+            ((0, 0), _) => Pressure::Limit,
+            _ => Pressure::Disk,
+        }
     }
 
     /// Counts an entry that has gone, and the bytes that went with it.
-    pub fn reduce(&mut self, bytes: u64) {
-        self.bytes = self.bytes.saturating_sub(bytes);
-        self.entries = self.entries.saturating_sub(1);
+    pub fn reduce(&mut self, freed: u64) {
+        for (bytes, entries) in [&mut self.disk, &mut self.limit] {
+            (*bytes, *entries) = (bytes.saturating_sub(freed), entries.saturating_sub(1));
+        }
     }
 }
 
@@ -69,23 +88,60 @@ pub struct Candidate {
     pub entry: Arc<Entry>,
     /// If not, it goes early, for want of space.
     pub is_expired: bool,
-    pass: Pass,
+    pass: Worth,
 }
 
-/// Three walks, each from the oldest entry on, in the order in which they are made.
-#[derive(Clone, Copy)]
-enum Pass {
+/// How much an entry is worth keeping. Eviction makes a pass for each, from the oldest entry on.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Worth {
     Routine,
-    /// Only when space is short: the routine entries that the first walk had a reason to keep,
-    /// unless they are held.
-    LastResort,
-    /// Only ever by expiry.
+    Strangers,
+    /// It was leased, or went in an incident whose alarm has ended.
+    OnceLeased,
+    /// It went in an incident whose alarm is open.
+    BesideAlarm,
     Unsafe,
 }
 
-/// How far each [`Pass`] has got.
+impl Worth {
+    /// Each with the pressure at which its entries are evicted.
+    const PASSES: [(Self, Pressure); 5] = [
+        (Self::Routine, Pressure::None),
+        (Self::Strangers, Pressure::Limit),
+        (Self::OnceLeased, Pressure::Limit),
+        (Self::BesideAlarm, Pressure::Disk),
+        (Self::Unsafe, Pressure::Disk),
+    ];
+
+    fn of(entry: &Entry, index: &Mutex<Index>, is_strangers: &dyn Fn(&Entry) -> bool) -> Self {
+        let (is_alarmed, has_ended) = {
+            let (index, id) = (index.lock(), &entry.incident().id);
+            (index.has_unsafe(id), index.has_ended_alarm(id))
+        };
+        match entry.state {
+            _ if entry.is_unsafe() => Self::Unsafe,
+            _ if is_alarmed => Self::BesideAlarm,
+            State::Routine | State::Meant if has_ended => Self::OnceLeased,
+            State::Routine if is_strangers(entry) => Self::Strangers,
+            State::Routine | State::Meant => Self::Routine,
+            _ => Self::OnceLeased,
+        }
+    }
+
+    /// An open alarm stops the clock.
+    fn lifetime(self, retention: &Retention) -> Duration {
+        match self {
+            Self::Routine => retention.keep_routine,
+            Self::Strangers => retention.keep_strangers,
+            Self::OnceLeased => retention.keep_unsafe,
+            Self::BesideAlarm | Self::Unsafe => Duration::MAX,
+        }
+    }
+}
+
+/// How far each pass has got.
 #[derive(Default)]
-pub(super) struct Cursors([Cursor; 3]);
+pub(super) struct Cursors([Cursor; Worth::PASSES.len()]);
 
 #[derive(Default)]
 struct Cursor {
@@ -99,40 +155,34 @@ impl Cursors {
         index: &Mutex<Index>,
         retention: &Retention,
         now: Timestamp,
-        is_short: bool,
+        pressure: Pressure,
+        is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
         for cursor in &mut self.0 {
             if cursor.returns.is_some_and(|returns| returns <= Instant::now()) {
                 *cursor = Cursor::default();
             }
         }
-        let is_past = |entry: &Entry, keep: Duration| {
-            now.as_microsecond().saturating_sub(entry.since) >= keep.as_micros() as i64
-        };
-        while let Some(entry) = self.first(index, Pass::Routine) {
-            let is_expired = is_past(&entry, retention.keep_routine);
-            if !(is_expired || is_short) {
-                break;
+        let (is_short, soonest) =
+            (pressure > Pressure::None, retention.keep_routine.min(retention.keep_unsafe));
+        for (pass, _) in Worth::PASSES.into_iter().filter(|(_, from)| pressure >= *from) {
+            while let Some(entry) = self.first(index, pass) {
+                let age = now.as_microsecond().saturating_sub(entry.since);
+                let age = Duration::from_micros(age.max(0) as u64);
+                if !is_short && age < soonest {
+                    break;
+                }
+                let worth = Worth::of(&entry, index, is_strangers);
+                let is_expired = age >= worth.lifetime(retention);
+                let may_go = is_expired || (is_short && worth <= pass && !entry.is_held());
+                let candidate = Candidate { entry, is_expired, pass };
+                if may_go {
+                    return Some(candidate);
+                }
+                self.pass_over(&candidate);
             }
-            let is_kept_long = entry.is_held() || entry.cause.settled;
-            let stays = (is_kept_long && !is_past(&entry, retention.keep_unsafe))
-                || index.lock().has_unsafe(&entry.incident().id);
-            let candidate = Candidate { entry, is_expired, pass: Pass::Routine };
-            if !stays {
-                return Some(candidate);
-            }
-            self.pass_over(&candidate);
         }
-        while let Some(entry) = self.first(index, Pass::LastResort).filter(|_| is_short) {
-            let candidate = Candidate { entry, is_expired: false, pass: Pass::LastResort };
-            if !candidate.entry.is_held() {
-                return Some(candidate);
-            }
-            self.pass_over(&candidate);
-        }
-        let entry = self.first(index, Pass::Unsafe)?;
-        let is_expired = is_past(&entry, retention.keep_unsafe);
-        is_expired.then_some(Candidate { entry, is_expired, pass: Pass::Unsafe })
+        None
     }
 
     pub fn pass_over(&mut self, Candidate { entry, pass, .. }: &Candidate) {
@@ -142,8 +192,8 @@ impl Cursors {
             REST_PER_SKIP;
     }
 
-    fn first(&self, index: &Mutex<Index>, pass: Pass) -> Option<Arc<Entry>> {
-        let tier = if matches!(pass, Pass::Unsafe) { Tier::Unsafe } else { Tier::Routine };
+    fn first(&self, index: &Mutex<Index>, pass: Worth) -> Option<Arc<Entry>> {
+        let tier = if pass == Worth::Unsafe { Tier::Unsafe } else { Tier::Routine };
         index.lock().oldest(tier, self.0[pass as usize].after).next().cloned()
     }
 }

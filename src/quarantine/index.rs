@@ -46,6 +46,7 @@ impl Totals {
 struct IncidentCounts {
     entries: u64,
     r#unsafe: u64,
+    ended_alarms: u64,
     last_layer: u32,
 }
 
@@ -74,14 +75,14 @@ impl Index {
 
     /// Whether the entry is still what the caller saw. Its size may have changed.
     pub fn is_current(&self, entry: &Entry) -> bool {
-        self.get(entry.id).is_some_and(|now| (now.tier, now.since) == (entry.tier, entry.since))
+        self.get(entry.id).is_some_and(|now| (now.state, now.since) == (entry.state, entry.since))
     }
 
     pub fn insert(&mut self, entry: Arc<Entry>) {
         self.remove(entry.id);
-        self.unsafe_revision += u64::from(entry.tier == Tier::Unsafe);
-        self.by_age[entry.tier as usize].insert((entry.since, entry.id));
-        self.by_path[entry.tier as usize].insert((entry.path.clone(), entry.id));
+        self.unsafe_revision += u64::from(entry.is_unsafe());
+        self.by_age[entry.tier() as usize].insert((entry.since, entry.id));
+        self.by_path[entry.tier() as usize].insert((entry.path.clone(), entry.id));
         self.by_inode.insert((entry.ino, entry.id));
         self.count(&entry, u64::saturating_add);
         self.by_id.insert(entry.id, entry);
@@ -89,8 +90,8 @@ impl Index {
 
     pub fn remove(&mut self, id: EntryId) {
         if let Some(entry) = self.by_id.remove(&id) {
-            self.by_age[entry.tier as usize].remove(&(entry.since, id));
-            self.by_path[entry.tier as usize].remove(&(entry.path.clone(), id));
+            self.by_age[entry.tier() as usize].remove(&(entry.since, id));
+            self.by_path[entry.tier() as usize].remove(&(entry.path.clone(), id));
             self.by_inode.remove(&(entry.ino, id));
             self.count(&entry, u64::saturating_sub);
         }
@@ -133,12 +134,13 @@ impl Index {
         step(&mut totals.entries, 1);
         step(&mut totals.bytes, entry.size);
         step(&mut totals.allocated, entry.allocated);
-        if entry.tier == Tier::Unsafe {
+        if entry.is_unsafe() {
             step(&mut counts.r#unsafe, 1);
             step(&mut totals.r#unsafe, 1);
             step(&mut totals.unsafe_bytes, entry.size);
             step(&mut totals.unsafe_allocated, entry.allocated);
         }
+        step(&mut counts.ended_alarms, entry.state.has_ended_alarm().into());
         if entry.is_held() {
             step(&mut totals.held, 1);
             step(&mut totals.held_allocated, entry.allocated);
@@ -158,6 +160,14 @@ impl Index {
 
     pub fn has_unsafe(&self, incident: &str) -> bool {
         self.count_unsafe(incident) > 0
+    }
+
+    pub fn has_ended_alarm(&self, incident: &str) -> bool {
+        self.incidents.get(incident).is_some_and(|counts| counts.ended_alarms > 0)
+    }
+
+    pub fn count_entries(&self, incident: &str) -> u64 {
+        self.incidents.get(incident).map_or(0, |counts| counts.entries)
     }
 
     pub fn count_unsafe(&self, incident: &str) -> u64 {

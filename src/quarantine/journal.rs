@@ -17,7 +17,7 @@ use rustix::fs::{OFlags, RenameFlags};
 use serde::{Deserialize, Serialize};
 
 use super::dir::JOURNAL;
-use super::{Cause, Entry, LineFile, QuarantineDir, Who};
+use super::{Cause, Entry, LineFile, QuarantineDir, State, Who};
 use crate::policy::{Op, Verdict};
 use crate::sys::{self, Dir, Space, Stat};
 use crate::text::{self, exact};
@@ -107,7 +107,7 @@ impl Record {
 
     pub fn about(event: Event, entry: &Entry) -> Self {
         Self {
-            verdict: Some(entry.tier.verdict()),
+            verdict: Some(entry.tier().verdict()),
             path: entry.path().to_owned(),
             size: entry.size,
             id: Some(entry.id.to_string()),
@@ -119,7 +119,9 @@ impl Record {
 
     /// The record from which a scan learns an entry's cause.
     pub fn of_cause(event: Event, entry: &Entry) -> Self {
-        let Cause { op, time, meant, read_inode, settled, archived, overwritten, .. } = entry.cause;
+        let Cause { op, time, read_inode, archived, overwritten, .. } = entry.cause;
+        let meant = entry.state == State::Meant || entry.state.has_ended_alarm();
+        let settled = entry.state.is_settled();
         let (op, deleted, who) = (Some(op), Some(time), Some(entry.incident().who.clone()));
         let restore = entry.folder.held_for.map(|id| id.to_string());
         let about = Self::about(event, entry);

@@ -5,7 +5,7 @@
 //! last notice can be of a change that is yet to come.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
-use super::{Cause, Entry, Folder, QuarantineDir, Tier, Who};
+use super::{Cause, Entry, QuarantineDir, Tier, Who};
 use crate::text::exact;
 
 pub(super) const FEED: &str = "changes";
@@ -45,12 +45,8 @@ pub(super) struct Place {
 }
 
 impl Place {
-    fn new(tier: Tier, folder: &Folder, path: &Path) -> Self {
-        Self { tier, folder: folder.to_string(), path: path.into() }
-    }
-
     pub fn of(entry: &Entry) -> Self {
-        Self::new(entry.tier, &entry.folder, entry.path())
+        Self { tier: entry.tier(), folder: entry.folder.name(), path: entry.path().into() }
     }
 }
 

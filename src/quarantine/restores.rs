@@ -15,7 +15,7 @@ use super::dir::RESTORES;
 use super::{Cause, Entry, EntryId, Incident, QuarantineDir, RestoreId, Tier};
 use crate::fault;
 use crate::sys::{self, Dir};
-use crate::text::exact;
+use crate::text::{escaped, exact};
 
 /// It is durable before the first file moves, and is written again after the last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,8 +27,19 @@ pub struct Receipt {
     /// What it puts into the tree, parents first.
     pub arrivals: Vec<Origin>,
     pub incidents: BTreeMap<Arc<str>, Arc<Incident>>,
+    /// The directories that it renames.
+    #[serde(default)]
+    pub moves: Vec<Move>,
     /// How many entries it left held. `None` until it has finished.
     pub held: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    #[serde(with = "exact")]
+    pub from: PathBuf,
+    #[serde(with = "exact")]
+    pub to: PathBuf,
 }
 
 /// What a restored file was in quarantine, and is again after an undo.
@@ -50,7 +61,7 @@ impl Origin {
             path: entry.path().into(),
             entry: Some(entry.id),
             ino: entry.ino,
-            tier: entry.tier,
+            tier: entry.tier(),
             incident: entry.incident().id.clone(),
             cause: entry.cause.clone(),
         }
@@ -76,10 +87,17 @@ impl QuarantineDir {
         self.receipts_dir()?.unlink(receipt.name())
     }
 
-    /// Newest first, each read only when it is asked for.
-    pub fn receipts(&self) -> io::Result<impl Iterator<Item = io::Result<Receipt>> + use<'_>> {
-        let read = |name| Ok(serde_json::from_slice(&self.receipts_dir()?.read(name, u64::MAX)?)?);
-        Ok(self.receipt_names()?.into_iter().rev().map(read))
+    /// Newest first, each read only when it is asked for. One that cannot be read comes as the
+    /// reason, in escaped text.
+    pub fn receipts(&self) -> io::Result<impl Iterator<Item = Result<Receipt, String>> + use<'_>> {
+        let read = |name: &OsString| -> io::Result<Receipt> {
+            Ok(serde_json::from_slice(&self.receipts_dir()?.read(name, u64::MAX)?)?)
+        };
+        Ok(self.receipt_names()?.into_iter().rev().map(move |name| {
+            let path = self.path.join(RESTORES).join(&name);
+            read(&name)
+                .map_err(|error| format!("the receipt {} is damaged: {error}", escaped(&path)))
+        }))
     }
 
     pub fn remove_receipts_before(&self, time: Timestamp) -> io::Result<()> {

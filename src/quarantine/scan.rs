@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::index::Index;
 use super::journal::{ALARMS, ROUTINE};
 use super::notices::Notice;
-use super::{Cause, Entry, EntryId, Event, Folder, Incident, Quarantine, Tier};
+use super::{Cause, Entry, EntryId, Event, Folder, Incident, Quarantine, State, Tier};
 use crate::policy::Op;
 use crate::policy::units::age;
 use crate::sys::{self, Dir, Stat};
@@ -26,7 +26,7 @@ const LONGEST_INCIDENT: Duration = Duration::from_secs(61);
 /// What the journal remembers.
 #[derive(Default)]
 struct Recollection {
-    causes: FxHashMap<EntryId, Cause>,
+    causes: FxHashMap<EntryId, (Cause, State)>,
     incidents: FxHashMap<Arc<str>, Arc<Incident>>,
 }
 
@@ -80,9 +80,13 @@ impl Quarantine {
                 let known = recollection.incidents.get(id).cloned();
                 known.or_else(|| Incident::from_id(id).map(Arc::new))
             };
-            match name.to_str().filter(|_| is_dir).and_then(|name| Folder::parse(name, incident)) {
+            match name
+                .to_str()
+                .filter(|_| is_dir)
+                .and_then(|name| Folder::parse(tier, name, incident))
+            {
                 Some(folder) => {
-                    outcome = outcome.and(self.scan_folder(tier, &folder, recollection, repair))
+                    outcome = outcome.and(self.scan_folder(&folder, recollection, repair))
                 }
                 None => log::warn!(
                     "ignoring {}/{}, which walguard did not make",
@@ -104,21 +108,27 @@ impl Quarantine {
             };
             let mut cause = Cause {
                 leases: record.leases.into(),
-                meant: record.meant,
                 read_inode: record.read_inode,
-                settled: record.settled,
                 archived: record.archived,
                 overwritten: record.overwritten,
                 ..Cause::new(op, record.deleted.unwrap_or(record.time))
             };
-            match recollection.causes.get(&id) {
+            let state = match (record.event, record.settled, record.meant) {
+                (Event::Dismiss, true, _) => State::Settled,
+                (Event::Dismiss, false, _) => State::Dismissed,
+                _ if op == Op::Displace => State::Held,
+                (_, true, _) => State::Expected,
+                (_, false, true) => State::Meant,
+                (_, false, false) => State::Routine,
+            };
+            match recollection.causes.get(&id).map(|(known, _)| known) {
                 Some(known) if known.time > cause.time => continue,
                 // A routine delete that turned out to be unsafe has a record in each stream.
                 Some(known) if known.time == cause.time && stream == ROUTINE => continue,
                 Some(known) if record.event == Event::Dismiss => cause.time = known.time,
                 _ => {}
             }
-            recollection.causes.insert(id, cause);
+            recollection.causes.insert(id, (cause, state));
             if let (Some(id), Some(who)) = (record.incident, record.who)
                 && !recollection.incidents.contains_key(id.as_str())
                 && let Some(incident) = Incident::from_id(&id)
@@ -132,7 +142,6 @@ impl Quarantine {
 
     fn scan_folder(
         &self,
-        tier: Tier,
         folder: &Folder,
         recollection: &Recollection,
         repair: Option<&Dir>,
@@ -140,7 +149,7 @@ impl Quarantine {
         // What looks like the leavings of a crash may be another host's change under way.
         let is_own =
             self.home.host.is_none() || folder.incident.host().as_deref() == self.home.host_name();
-        let (top_path, repair) = (folder.path(tier), repair.filter(|_| is_own));
+        let (top_path, repair) = (folder.path(), repair.filter(|_| is_own));
         let Some(top) = sys::optional(self.home.dir.subdir(&top_path))? else { return Ok(()) };
         self.measure_folder(&top_path);
         let mut empty = FxHashSet::from_iter([PathBuf::new()]);
@@ -152,7 +161,7 @@ impl Quarantine {
                 return Ok(empty.insert(place.to_owned()));
             };
             if let Some(stat) = dir.find(name)? {
-                self.adopt(entry(tier, folder, &path, &stat, recollection), &stat, dir, repair);
+                self.adopt(entry(folder, &path, &stat, recollection), &stat, dir, repair);
             }
             Ok(false)
         })?;
@@ -189,7 +198,7 @@ impl Quarantine {
             }
         }
         // The last worker may have died before it had synced this.
-        if entry.tier == Tier::Unsafe && age(Timestamp::now(), stat.changed()) < LONGEST_INCIDENT {
+        if entry.is_unsafe() && age(Timestamp::now(), stat.changed()) < LONGEST_INCIDENT {
             self.unsynced.add(sys::split(&entry.stored()).0);
         }
         let mut index = self.index.lock();
@@ -202,33 +211,29 @@ impl Quarantine {
     /// link is spare: the file is still in place, or the repeated call has saved it again.
     fn is_spare_link(&self, root: &Dir, entry: &Entry) -> bool {
         let is_twin = |other: &Arc<Entry>| {
-            (other.tier, other.path(), &other.incident().id)
-                == (entry.tier, entry.path(), &entry.incident().id)
+            (other.tier(), other.path(), &other.incident().id)
+                == (entry.tier(), entry.path(), &entry.incident().id)
         };
         root.stat(entry.path()).is_ok_and(|live| live.ino == entry.ino)
             || self.of_inode(entry.ino).iter().any(is_twin)
     }
 }
 
-fn entry(
-    tier: Tier,
-    folder: &Folder,
-    path: &Path,
-    stat: &Stat,
-    recollection: &Recollection,
-) -> Entry {
+fn entry(folder: &Folder, path: &Path, stat: &Stat, recollection: &Recollection) -> Entry {
     let id = EntryId::new(folder, path);
     let started = folder.incident.started;
     let ended = started.checked_add(LONGEST_INCIDENT).unwrap_or(started);
-    let cause = recollection.causes.get(&id).cloned().unwrap_or_else(|| {
-        let op = match folder.held_for {
-            Some(_) if tier == Tier::Routine => Op::Displace,
+    let (cause, recorded) = recollection.causes.get(&id).cloned().unwrap_or_else(|| {
+        let op = match folder.state {
+            State::Held => Op::Displace,
             _ if stat.is_dir() => Op::Rmdir,
             _ => Op::Unlink,
         };
-        Cause::new(op, stat.changed().clamp(started, ended))
+        (Cause::new(op, stat.changed().clamp(started, ended)), folder.state)
     });
-    // The rename that brought it into its tier set its ctime. A later change only keeps it longer.
+    // The rename that brought it into its state set its ctime. A later change only keeps it longer.
     let since = stat.changed().max(cause.time).as_microsecond();
-    Entry::new(tier, folder.clone(), path, cause, since).on(stat)
+    // Releases before 0.2 kept the state of a routine entry in the journal alone.
+    let state = if folder.state == State::Routine { recorded } else { folder.state };
+    Entry { state, ..Entry::new(folder.clone(), path, cause, since).on(stat) }
 }

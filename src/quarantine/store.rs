@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -16,7 +17,8 @@ use super::index::Index;
 use super::notices::{Notice, Outbox};
 use super::progress::ScanProgress;
 use super::unsynced::Unsynced;
-use super::{Candidate, Entry, EntryId, Journal, QuarantineDir, Shortfall, Tier, Totals, staging};
+use super::{Candidate, Entry, EntryId, Journal, Pressure, QuarantineDir, Shortfall};
+use super::{Tier, Totals, staging};
 use crate::policy::Retention;
 use crate::sys::{Space, Stat};
 
@@ -36,6 +38,8 @@ pub struct Quarantine {
     /// Never held across a system call, so that questions are answered even if the disk is not.
     pub(super) index: Arc<Mutex<Index>>,
     pub(super) unsynced: Unsynced,
+    /// For each kind of note, the [`Self::unsafe_revision`] at which every alarm last got one.
+    pub(super) noted: [AtomicU64; 5],
     cursors: Mutex<Cursors>,
 }
 
@@ -51,6 +55,7 @@ impl Quarantine {
             outbox: Outbox::new(&home),
             folders: Mutex::new(Folders::new(home.dir.clone(), index.clone())),
             unsynced: Unsynced::default(),
+            noted: Default::default(),
             cursors: Mutex::default(),
             index,
             home,
@@ -152,6 +157,10 @@ impl Quarantine {
         index.arriving.is_some() || index.totals.r#unsafe > 0
     }
 
+    pub fn count_entries(&self, incident: &str) -> u64 {
+        self.index.lock().count_entries(incident)
+    }
+
     pub fn count_unsafe(&self, incident: &str) -> u64 {
         self.index.lock().count_unsafe(incident)
     }
@@ -192,7 +201,7 @@ impl Quarantine {
 
     /// Whether this is a routine entry that is kept for an unsafe one in its incident.
     pub fn is_pinned(&self, entry: &Entry) -> bool {
-        entry.tier == Tier::Routine && self.index.lock().has_unsafe(&entry.incident().id)
+        !entry.is_unsafe() && self.index.lock().has_unsafe(&entry.incident().id)
     }
 
     /// Whether the entry is still what the caller saw. Its size may have changed.
@@ -221,14 +230,15 @@ impl Quarantine {
         Shortfall::can_be_met_with(bytes, retention, self.totals(), &space)
     }
 
-    /// The next entry that has expired, or that should go if space `is_short`.
+    /// The next entry that has expired, or that should go under this pressure.
     pub fn next_to_go(
         &self,
         retention: &Retention,
         now: Timestamp,
-        is_short: bool,
+        pressure: Pressure,
+        is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
-        self.cursors.lock().next(&self.index, retention, now, is_short)
+        self.cursors.lock().next(&self.index, retention, now, pressure, is_strangers)
     }
 
     /// Has [`Self::next_to_go`] leave this one out for a while.

@@ -32,14 +32,18 @@ pub trait Reader: Send + Sync {
         Vec::new()
     }
 
-    /// Whether an entry goes back for the process that looks for it, which stands as the deleter.
-    /// `None` leaves that to [`Self::need`].
+    /// Whether the process that looks for an entry, and stands as the deleter, needs it. `None`
+    /// leaves that to the daemon and to [`Self::need`].
     fn serves(&self, _evidence: &Evidence<'_>, _subject: &Subject<'_>) -> Option<bool> {
         None
     }
 
     /// Whether an unsafe call may be the first step of a rebuild, so that its alarm can wait.
-    fn may_be_rebuilt(&self, _evidence: &Evidence<'_>, _subject: &Subject<'_>) -> Option<Prospect> {
+    fn may_be_rebuilt(
+        &self,
+        _evidence: &Evidence<'_>,
+        _subject: &Subject<'_>,
+    ) -> Option<PossibleRebuild> {
         None
     }
 
@@ -48,6 +52,9 @@ pub trait Reader: Send + Sync {
         None
     }
 
+    /// The daemon has reached for this `[start] when` name, or has renamed a file to this path.
+    fn note_use(&self, _evidence: &Evidence<'_>, _path: &Path) {}
+
     /// Runs twice a second, off the request path, to note what may be gone or slow when it is needed.
     fn look_ahead(&self, _evidence: &Evidence<'_>) {}
 
@@ -55,7 +62,7 @@ pub trait Reader: Send + Sync {
     fn audit(&self, _evidence: &Evidence<'_>, _audit: &mut Audit) {}
 }
 
-pub struct Prospect {
+pub struct PossibleRebuild {
     /// The daemon's directory, relative to DIR.
     pub dir: PathBuf,
     /// How long the alarm may wait.
@@ -109,6 +116,10 @@ pub trait Deleter {
 
     /// Whether its program has ever made a covered file here. `cp` has, and `rm` has not.
     fn makes_files(&self) -> bool {
+        false
+    }
+
+    fn has_open(&self, _file: &Stat) -> bool {
         false
     }
 

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Audit, Judgement, Prospect, Rebuild, Restoring};
+use super::{Audit, Judgement, PossibleRebuild, Rebuild, Restoring};
 use super::{BuiltIn, Daemon, Diagnosis, Reader, Subject, Survey, profile};
 use super::{accumulo, etcd, hbase, kafka, mongodb, mysql, postgres};
 use super::{prometheus, redis, rocksdb, sqlite, zookeeper};
 use crate::evidence::{Evidence, Site};
 use crate::policy::{Catalog, Condition, Finding, Policy};
-use crate::quarantine::{Entry, Tier};
+use crate::quarantine::Entry;
 
 pub(super) const DAEMONS: &[Daemon] = &[
     Daemon { profiles: &[profile!("generic")], ..Daemon::PLAIN },
@@ -57,7 +57,8 @@ pub fn managed_from(dir: &Path) -> Option<(&'static str, &Path)> {
 }
 
 pub fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
-    DAEMONS.iter().find_map(|daemon| (daemon.judge_restore)(restoring))
+    let known = DAEMONS.iter().find_map(|daemon| (daemon.judge_restore)(restoring));
+    known.or_else(|| restoring.is_intact().then_some(Judgement::Intact))
 }
 
 /// What can be told of the readers' settings without a directory.
@@ -90,7 +91,7 @@ impl Readers {
 
     /// What `restore --replace` must set aside with this entry, whether or not its name is taken.
     pub fn conflicting_files(&self, evidence: &Evidence<'_>, entry: &Entry) -> Vec<PathBuf> {
-        let readers = self.0.values().filter(|_| entry.tier == Tier::Unsafe);
+        let readers = self.0.values().filter(|_| entry.is_unsafe());
         readers.flat_map(|reader| reader.conflicting_files(evidence, entry)).collect()
     }
 
@@ -107,7 +108,7 @@ impl Readers {
         &self,
         evidence: &Evidence<'_>,
         subject: &Subject<'_>,
-    ) -> Option<Prospect> {
+    ) -> Option<PossibleRebuild> {
         self.0.values().find_map(|reader| reader.may_be_rebuilt(evidence, subject))
     }
 
@@ -118,6 +119,10 @@ impl Readers {
         then: Timestamp,
     ) -> Option<Rebuild> {
         self.0.values().find_map(|reader| reader.rebuild(evidence, path, then))
+    }
+
+    pub fn note_use(&self, evidence: &Evidence<'_>, path: &Path) {
+        self.0.values().for_each(|reader| reader.note_use(evidence, path));
     }
 
     pub fn look_ahead(&self, evidence: &Evidence<'_>) {

@@ -6,11 +6,8 @@ use jiff::Timestamp;
 
 use crate::evidence::{Evidence, Site};
 use crate::policy::{Op, Policy};
-use crate::quarantine::{Entry, Tier};
+use crate::quarantine::Entry;
 use crate::sys::Stat;
-
-pub const FOREIGN_FILES: &str =
-    "other files have been put here since the daemon last ran, as from a backup";
 
 pub struct Restoring<'a> {
     pub entry: &'a Entry,
@@ -23,11 +20,13 @@ pub struct Restoring<'a> {
     pub is_needed_by: &'a dyn Fn(&str) -> bool,
     /// The daemon has been seen to start since the delete.
     pub has_started: bool,
+    /// The daemon itself deleted it, in its normal work.
+    pub was_let_go: bool,
 }
 
 impl Restoring<'_> {
     pub fn is_unsafe(&self) -> bool {
-        self.entry.tier == Tier::Unsafe
+        self.entry.is_unsafe()
     }
 
     /// Whether the entry is the very inode that was deleted, and nothing has its name.
@@ -36,11 +35,8 @@ impl Restoring<'_> {
             && self.evidence.stat(self.entry.path()).is_ok_and(|live| live.is_none())
     }
 
-    /// A log that was deleted to make way for a backup does not belong with that.
-    pub fn doubt_of_foreign_files(&self) -> Option<Judgement> {
-        let is_mixed =
-            self.entry.cause.op == Op::Unlink && self.evidence.history?.has_foreign_files();
-        is_mixed.then(|| Judgement::Doubtful(self.entry.path().into(), FOREIGN_FILES.into()))
+    pub fn is_read_by(&self, reader: &str) -> bool {
+        self.policy.rules.iter().any(|rule| rule.reader() == Some(reader))
     }
 
     /// Whether the guard would have seen the daemon start, and anything else put files here.
@@ -48,13 +44,12 @@ impl Restoring<'_> {
         !self.policy.start.by.is_empty()
     }
 
-    /// For any file under this profile. A daemon that was running has it open, or has not missed it.
-    pub fn unless_started(&self, profile: &str) -> Option<Judgement> {
-        if self.policy.profile != profile {
-            return None;
-        }
-        let is_intact = self.is_watched() && !self.has_started && self.is_free();
-        self.doubt_of_foreign_files().or(is_intact.then_some(Judgement::Intact))
+    /// `[restore] safe_until_start`: a daemon that was running has it open, or has not missed it.
+    pub fn is_intact(&self) -> bool {
+        self.policy.restore.safe_until_start
+            && self.is_watched()
+            && !self.has_started
+            && self.is_free()
     }
 
     pub fn is_made_since(&self, path: &Path) -> bool {

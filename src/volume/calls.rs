@@ -3,55 +3,27 @@
 use std::ffi::OsStr;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use rustix::fs::OFlags;
 
-use super::reclaim::{self, Need};
-use super::{Counter, Volume, heal, observe, overwrite, start};
+use super::reclaim::{self, Reclaim};
+use super::{Counter, Volume, edits, observe, overwrite};
 use crate::backing::{Caller, Handle, HandleId, New, NodeAttr, NodeId};
 use crate::quarantine::Staged;
-use crate::sys::{self, Errno, ErrorExt, Stat};
+use crate::sys::{self, ErrorExt, Stat};
 use crate::text::escaped;
 
 impl Volume {
-    pub fn lookup(&self, caller: &Caller, parent: NodeId, name: &OsStr) -> io::Result<NodeAttr> {
-        let changes = self.quarantine.inbox.changes.load(Relaxed);
-        let mut found = self.backing.lookup(parent, name);
-        let path = || self.backing.path(parent).map(|parent| parent.join(name));
-        if found.as_ref().is_err_and(ErrorExt::is_absent) && start::reach(self, caller, path)? {
-            found = self.backing.lookup(parent, name);
-        }
-        let (rules, is_absent) = (self.rules(), found.as_ref().is_err_and(ErrorExt::is_absent));
-        let may_heal = is_absent && rules.watches.heals;
-        if (rules.watches.lookups || may_heal)
-            && let Ok(path) = path()
+    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> io::Result<NodeAttr> {
+        let (found, rules) = (self.backing.lookup(parent, name), self.rules());
+        if rules.watches.lookups
+            && let Ok(dir) = self.backing.path(parent)
         {
-            observe::looked_up(self, &rules, &path, is_absent);
-            let look = || self.backing.lookup(parent, name);
-            if may_heal && let Some(again) = heal::on_lookup(self, caller, &path, changes, look) {
-                found = again;
-            }
+            let is_absent = found.as_ref().is_err_and(ErrorExt::is_absent);
+            observe::looked_up(self, &rules, &dir.join(name), is_absent);
         }
         found.map(|attr| self.without_saved_links(attr))
-    }
-
-    /// Like [`Self::lookup`]. `None` is an absence that the kernel may remember for a moment.
-    pub fn lookup_or_absence(
-        &self,
-        caller: &Caller,
-        parent: NodeId,
-        name: &OsStr,
-    ) -> io::Result<Option<NodeAttr>> {
-        // Only if no rule learns from a miss, and a name can appear by no other hand than a restore's.
-        let may_cache = || {
-            let watches = &self.rules().watches;
-            !(watches.lookups || watches.heals || watches.starts)
-                && self.cluster.is_none()
-                && !self.backing.is_hidden(parent)
-        };
-        self.absences.look_up((parent, name), may_cache, || self.lookup(caller, parent, name))
     }
 
     pub fn forget(&self, node: NodeId, lookups: u64) {
@@ -67,15 +39,15 @@ impl Volume {
         name: &OsStr,
         new: New<'_>,
     ) -> io::Result<NodeAttr> {
-        start::require_admitted(self, caller)?;
         let at = self.backing.name(parent, name)?;
         let linked =
             if let New::Link { to } = new { Some(self.backing.path(to).ok()) } else { None };
-        let made = reclaim::retry(self, Need::Bytes(0), || self.backing.make(caller, &at, new))?;
+        let made = reclaim::retry(self, Reclaim::Bytes(0), || self.backing.make(caller, &at, new))?;
         match linked {
             Some(old) => observe::linked(self, &at, &made.stat, old),
             None => observe::created(self, &at, &made.stat),
         }
+        edits::named(self, caller, &at, &made.stat);
         Ok(self.without_saved_links(made))
     }
 
@@ -87,15 +59,16 @@ impl Volume {
         mode_and_umask: (u32, u32),
         flags: OFlags,
     ) -> io::Result<(NodeAttr, Arc<Handle>)> {
-        start::require_admitted(self, caller)?;
         let (at, opener) = (self.backing.name(parent, name)?, self.observed.actors.opener(caller));
         let create = || self.backing.create(caller, opener, &at, mode_and_umask, flags);
-        let (made, handle) = reclaim::retry(self, Need::Bytes(0), create)?;
+        let (made, handle) = reclaim::retry(self, Reclaim::Bytes(0), create)?;
         if !flags.contains(OFlags::TMPFILE) {
             observe::created(self, &at, &made.stat);
             observe::made(self, &handle);
+            edits::named(self, caller, &at, &made.stat);
         }
         observe::opened(self, &handle);
+        edits::opened(self, &handle);
         Ok((made, handle))
     }
 
@@ -105,29 +78,21 @@ impl Volume {
         node: NodeId,
         flags: OFlags,
     ) -> io::Result<Arc<Handle>> {
-        // The kernel then looks the name up again, and finds the file that has come back.
-        if start::reach(self, caller, || self.backing.path(node))? && !self.backing.is_named(node) {
-            return Err(Errno::STALE.into());
-        }
-        if flags.contains(OFlags::DIRECTORY) && self.rules().watches.heals {
-            heal::on_listing(self, caller, node);
-        }
         if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
-            start::require_admitted(self, caller)?;
             separate_entries(self, caller, node)?;
             overwrite::before_open(self, caller, node, flags)?;
         }
         let handle = self.backing.open(caller, self.observed.actors.opener(caller), node, flags)?;
         observe::opened(self, &handle);
         observe::reopened(self, &handle);
+        edits::opened(self, &handle);
         Ok(handle)
     }
 
     pub fn sync(&self, caller: &Caller, handle: HandleId, data_only: bool) -> io::Result<()> {
         let handle = self.backing.handles.get(handle)?;
-        if !handle.has_been_synced() {
-            observe::synced(self, &handle);
-        }
+        observe::synced(self, &handle);
+        edits::synced(self, &handle);
         self.backing.handles.fsync(caller.request, &handle, data_only)
     }
 
@@ -145,6 +110,7 @@ impl Volume {
     /// A descriptor is being closed, perhaps because its process is dying.
     pub fn flush(&self, caller: &Caller, handle: HandleId) -> io::Result<()> {
         let handle = self.backing.handles.get(handle)?;
+        edits::closed(self, &handle);
         if handle.info.writes() && self.rules().watches.crashes {
             self.observed.note_flush(caller, &handle, self.now())?;
         }
@@ -155,6 +121,7 @@ impl Volume {
     pub fn release(&self, id: HandleId) -> io::Result<()> {
         let Ok(handle) = self.backing.handles.get(id) else { return Ok(()) };
         let noted = self.observed.note_release(&handle, self.now());
+        self.observed.edits.open.remove(&id);
         self.backing.handles.release(&handle);
         observe::written(self, &handle);
         observe::share_open(self, &handle);
@@ -189,7 +156,7 @@ fn separate_entries(volume: &Volume, caller: &Caller, node: NodeId) -> io::Resul
     entries.retain(|entry| engine.must_keep(entry) && !engine.is_spare_entry(entry, &stat));
     for entry in entries.iter().filter(|entry| !is_in_place(entry.path())) {
         let copy = || Staged::copy(&quarantine.home.dir, &file, caller.user);
-        let copy = reclaim::retry(volume, Need::Bytes(stat.allocated()), copy);
+        let copy = reclaim::retry(volume, Reclaim::Bytes(stat.allocated()), copy);
         let replaced = copy.and_then(|copy| {
             copy.sync()?;
             sys::optional(quarantine.replace(entry, &copy))?;

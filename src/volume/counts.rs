@@ -45,7 +45,7 @@ impl Counts {
         })
     }
 
-    pub(super) fn add(&self, counter: Counter, count: usize) {
+    pub fn add(&self, counter: Counter, count: usize) {
         self.counters[counter as usize].fetch_add(count as u64, Relaxed);
     }
 

@@ -11,8 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use crate::backing::{Caller, Name, NodeId, ROOT};
-use crate::evidence::{self, Actor};
 use crate::hash;
+use crate::identity::{self, Actor};
 use crate::memory::{Memory, Region, Table};
 use crate::policy::units::age;
 use crate::quarantine::Incident;
@@ -77,7 +77,7 @@ impl Incidents {
     pub fn join(&self, caller: &Caller, actor: Actor, now: Timestamp) -> Arc<Incident> {
         // Describing a new one reads `/proc`, and so comes before the lock.
         let fresh = || {
-            Arc::new(Incident::new(now, evidence::describe(caller, actor), self.host.as_deref()))
+            Arc::new(Incident::new(now, identity::describe(caller, actor), self.host.as_deref()))
         };
         let incident = self.ongoing(actor, now).unwrap_or_else(fresh);
         let mut by_actor = self.by_actor.lock();
@@ -101,6 +101,10 @@ impl Incidents {
             .get(&actor.id)
             .filter(|ongoing| ongoing.goes_on(now))
             .map(|ongoing| ongoing.incident.clone())
+    }
+
+    pub fn is_ongoing(&self, id: &str, now: Timestamp) -> bool {
+        self.by_actor.lock().values().any(|it| *it.incident.id == *id && it.goes_on(now))
     }
 
     /// The actor whose incident this is, with all that is known of it, if it has only just ended.

@@ -5,21 +5,21 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::reclaim::Need;
+use super::reclaim::{self, Reclaim};
 use super::report::{self, Judged};
 use super::transaction::Transaction;
-use super::{Volume, awaiting};
+use super::{Volume, awaiting, edits};
 use crate::backing::{Caller, Name};
 use crate::engine::Decision;
-use crate::evidence::Actor;
+use crate::identity::Actor;
 use crate::policy::{Op, Verdict};
-use crate::quarantine::{Cause, Entry, Incident, Model, NewEntry, Tier, Transfer};
+use crate::quarantine::{Cause, Entry, Incident, Model, NewEntry, State, Transfer};
 use crate::sys::{Dir, Errno, ErrorExt};
 use crate::text::{escaped, shell_word};
 
 /// How long a cluster keeps what a single host would not: until a host that has it open has either
 /// said so, or is known to be cut off.
-const FLEETING_LIFE: Duration = Duration::from_secs(10);
+const SHORT_LIFE: Duration = Duration::from_secs(10);
 
 /// Who is making a call.
 #[derive(Clone, Copy)]
@@ -57,12 +57,20 @@ impl<'a> Loss<'a> {
     pub fn new(
         tx: &mut Transaction<'_>,
         context: OpContext<'a>,
-        decision: Decision,
+        mut decision: Decision,
     ) -> io::Result<Self> {
         tx.depend_on(&decision.op.path);
         let incident = tx.volume.incidents.join(context.caller, context.actor, tx.engine.now);
         if decision.verdict == Verdict::Unsafe && !tx.engine.is_observing() {
             awaiting::consider(tx.volume, &tx.engine, &decision, &incident);
+        }
+        // No part of an incident with an open alarm gives way to `max_size`.
+        let (quarantine, retention) = (&tx.volume.quarantine, &tx.engine.rules.policy.quarantine);
+        if decision.verdict == Verdict::Passed
+            && quarantine.is_alarmed(&incident.id)
+            && !(retention.keep_routine.is_zero() || retention.ignores(&decision.op.path))
+        {
+            decision.verdict = Verdict::Routine;
         }
         let loss = Self { decision, incident, entry: None, context, is_copied: false };
         if loss.decision.verdict != Verdict::Denied || tx.engine.is_observing() {
@@ -128,19 +136,23 @@ impl<'a> Loss<'a> {
 
     fn make_entry(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
         let (volume, decision, op) = (tx.volume, &self.decision, &self.decision.op);
-        let tier = match decision.verdict {
+        let history = &volume.observed.history;
+        let was_healed =
+            || history.healed(&op.path).is_some_and(|then| op.stat.born() <= Some(then));
+        let state = match decision.verdict {
             _ if tx.engine.is_observing() => return Ok(()),
-            Verdict::Unsafe => Tier::Unsafe,
-            Verdict::Routine => Tier::Routine,
+            Verdict::Unsafe if was_healed() => State::DeletedAgain,
+            Verdict::Unsafe => State::Alarmed,
+            Verdict::Routine if decision.is_expected => State::Expected,
+            Verdict::Routine if decision.is_meant => State::Meant,
+            Verdict::Routine => State::Routine,
             Verdict::Denied | Verdict::Passed => return Ok(()),
         };
         let cause = Cause {
             leases: decision.lease_names().collect(),
-            meant: decision.is_meant,
-            read_inode: (decision.is_only_read && tier == Tier::Unsafe).then_some(op.stat.ino),
-            settled: decision.is_expected,
+            read_inode: (decision.is_only_read && self.is_unsafe()).then_some(op.stat.ino),
             archived: decision.is_for_archive(),
-            overwritten: volume.observed.history.was_overwritten(&op.stat),
+            overwritten: history.was_overwritten(&op.stat),
             ..Cause::new(op.op, tx.engine.now)
         };
         let parent = match how {
@@ -154,14 +166,14 @@ impl<'a> Loss<'a> {
         };
         let (incident, path, is_dir) = (&self.incident, &op.path, op.stat.is_dir());
         let keep_routine = tx.engine.rules.policy.quarantine.keep_routine;
-        let since = match decision.is_fleeting {
-            true => (cause.time + FLEETING_LIFE).checked_sub(keep_routine).unwrap_or_default(),
+        let since = match decision.is_short_lived {
+            true => (cause.time + SHORT_LIFE).checked_sub(keep_routine).unwrap_or_default(),
             false => cause.time,
         };
-        let new = NewEntry { tier, incident, path, is_dir, cause, model, held_for: None, since };
+        let new = NewEntry { state, incident, path, is_dir, cause, model, held_for: None, since };
         // On a full disk, the sweeper can free only what has become an entry.
         let is_swept = volume.cluster.as_ref().is_some_and(|it| it.is_connected());
-        let need = if is_swept { Need::Reserve } else { Need::for_entry(&new) };
+        let need = if is_swept { Reclaim::Reserve } else { Reclaim::for_entry(&new) };
         let entry = match how {
             Keep::Move(at) => {
                 tx.commit(need, || volume.quarantine.add(&new, Transfer::Move(&at.dir, at.name)))
@@ -190,7 +202,17 @@ impl<'a> Loss<'a> {
 
     /// Counts and journals the verdict, and raises the alarm.
     pub fn report(&self, tx: &Transaction<'_>) {
-        report::verdict(tx.volume, &self.judged(tx));
+        let (volume, op) = (tx.volume, &self.decision.op);
+        match self.decision.verdict {
+            _ if tx.engine.is_observing() => {}
+            Verdict::Unsafe => edits::alarmed(volume, &self.incident, &op.path),
+            Verdict::Passed if op.op == Op::Unlink && op.stat.size > 0 => {
+                let may_miss = || tx.engine.rules.policy.may_miss(&op.path);
+                reclaim::note_missing(&tx.engine, &self.incident, &op.path, may_miss);
+            }
+            _ => {}
+        }
+        report::verdict(volume, &self.judged(tx));
     }
 
     fn judged<'b>(&'b self, tx: &'b Transaction<'_>) -> Judged<'b> {

@@ -8,10 +8,11 @@ use super::Volume;
 use crate::backing::{Handle, Name};
 use crate::engine::{DestructiveOp, Engine, Rules, outlived_key};
 use crate::evidence::Fact;
+use crate::identity::{Actor, Conduct, Role};
 use crate::lease::Move;
 use crate::policy::Condition;
-use crate::quarantine::Tier;
 use crate::sys::Stat;
+use crate::sys::proc::Task;
 
 pub fn looked_up(volume: &Volume, rules: &Rules, path: &Path, is_absent: bool) {
     for (_, condition) in rules.policy.conditions() {
@@ -137,10 +138,10 @@ fn note_writing(volume: &Volume, handle: &Handle) -> Option<(Stat, String)> {
     Some((handle.file().and_then(Stat::of).ok()?, program))
 }
 
-/// The program and the path, if readers may ask who writes this file.
+/// The program and the path, if a rule covers the file that this handle writes.
 fn covered_writer(volume: &Volume, handle: &Handle) -> Option<(String, PathBuf)> {
-    let rules = Some(volume.rules()).filter(|it| it.watches.commits && handle.info.writes())?;
-    let path = volume.backing.path(handle.info.node).ok().filter(|it| rules.policy.covers(it))?;
+    let path = handle.info.writes().then(|| volume.backing.path(handle.info.node).ok())??;
+    volume.rules().policy.covers(&path).then_some(())?;
     Some((volume.observed.actors.program(handle.info.opener.tag)?, path))
 }
 
@@ -149,41 +150,38 @@ pub fn made(volume: &Volume, handle: &Handle) {
     if let Some((stat, program)) = note_writing(volume, handle) {
         volume.observed.history.writers.note_made(&stat, &program);
     }
-    if let Some((program, path)) = covered_writer(volume, handle) {
+    if volume.rules().watches.knows_daemon
+        && let Some((program, _)) = covered_writer(volume, handle)
+    {
         volume.observed.history.note_maker(program.as_ref(), volume.now());
-        placed(volume, handle.info.opener.tag, &path);
     }
 }
 
-/// An actor has made, emptied or moved in the file at `path`.
-pub fn placed(volume: &Volume, actor: u64, path: &Path) {
-    let (rules, observed) = (volume.rules(), &volume.observed);
-    let is_daemon = |program: String| volume.engine().is_daemon(program.as_ref());
-    if !rules.policy.start.by.is_empty()
-        && rules.policy.covers(path)
-        && !observed.actors.program(actor).is_some_and(is_daemon)
-    {
-        observed.history.note_foreign_files(volume.now());
-    }
-}
-
-/// A handle has been synced for the first time. That is how a daemon of any name is known.
+/// Its first sync makes a program a file's writer, and its second of a leased file the daemon.
 pub fn synced(volume: &Volume, handle: &Handle) {
-    if let Some((stat, program)) =
-        handle.info.writes().then(|| note_writing(volume, handle)).flatten()
-    {
+    let earlier = handle.count_sync();
+    if earlier > 1 || !handle.info.writes() {
+        return;
+    }
+    if let Some((stat, program)) = note_writing(volume, handle) {
         volume.observed.history.writers.note_synced(&stat, &program);
     }
     let Some((program, path)) = covered_writer(volume, handle) else { return };
-    let (engine, history) = (volume.engine(), &volume.observed.history);
+    let (engine, history, actor) = (volume.engine(), &volume.observed.history, Actor::of(handle));
+    let is_daemon = || engine.identity().role(&program) == Role::Daemon;
     let is_leased =
         |stat| engine.explain(&DestructiveOp::delete(path, stat, None)).iter().any(|it| it.live);
-    if engine.is_daemon(program.as_ref()) || handle.file().and_then(Stat::of).is_ok_and(is_leased) {
-        history.note_committer(program.as_ref(), engine.now);
-        history.note_running(handle.info.opener.tag, engine.now);
-        if !volume.quarantine.has_unsafe() && history.moved_aside.is_empty() {
-            history.note_own_files();
+    if is_daemon() || (earlier == 1 && handle.file().and_then(Stat::of).is_ok_and(is_leased)) {
+        history.note_committer(&program, engine.now);
+    }
+    if is_daemon() {
+        // With no `[start]`, this is the first that is seen of a start.
+        if let Some(task) =
+            (!history.is_running(actor.id)).then(|| Task::read(actor.process)).flatten()
+        {
+            history.note_start(engine.now - task.age());
         }
+        history.note_running(actor.id, engine.now);
     }
 }
 
@@ -203,8 +201,7 @@ pub fn deleted(volume: &Volume, stat: &Stat, is_kept: bool) {
     let history = &volume.observed.history;
     let is_unsafe = || {
         let quarantine = &volume.quarantine;
-        quarantine.has_unsafe()
-            && quarantine.of_inode(stat.ino).iter().any(|it| it.tier == Tier::Unsafe)
+        quarantine.has_unsafe() && quarantine.of_inode(stat.ino).iter().any(|it| it.is_unsafe())
     };
     match (stat.nlink == 1 || stat.is_dir(), is_kept) {
         (true, false) => history.forget(stat.ino),
@@ -219,6 +216,7 @@ pub fn name_gone(volume: &Volume, engine: &Engine<'_>, path: &Path, ends_leases:
     let observed = &volume.observed;
     observed.listings.note(path, false);
     observed.links.note_removed(path);
+    observed.history.forget_copy(path);
     if engine.rules.watches.heals {
         outlived(volume, path, engine.now);
     }
@@ -235,7 +233,7 @@ pub fn name_gone(volume: &Volume, engine: &Engine<'_>, path: &Path, ends_leases:
 /// last as long, and the unsafe one must not be taken for the newest then.
 fn outlived(volume: &Volume, path: &Path, now: Timestamp) {
     let versions = volume.quarantine.versions(path);
-    if versions.iter().any(|entry| entry.tier == Tier::Unsafe && entry.cause.time < now) {
+    if versions.iter().any(|entry| entry.is_unsafe() && entry.cause.time < now) {
         let _ = volume.observed.history.sight(outlived_key(path), now);
     }
 }
@@ -256,9 +254,6 @@ pub fn renamed(volume: &Volume, engine: &Engine<'_>, renames: &[(&Stat, &Path, &
         }
         arrived(volume, &engine.rules, stat);
         if stat.is_dir() {
-            if quarantine.unsafe_paths_below(to).next().is_some() {
-                observed.history.note_foreign_files(engine.now);
-            }
             // A lease still covers the entries that were deleted there, and where a symlink leads.
             let is_void = |Move { was, now }: &Move| {
                 backing.root.find(now).is_ok_and(|found| found.is_none())

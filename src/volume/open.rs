@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use super::clock::Clock;
 use super::counts::Counts;
-use super::gate::Gate;
 use super::incidents::Incidents;
 use super::namespace::Namespace;
 use super::{Volume, settings, upkeep};
@@ -130,8 +129,6 @@ fn assemble(
         rules: Arc::new(rules).into(),
         namespace: Namespace::open(memory)?,
         incidents,
-        gate: Gate::default(),
-        absences: Default::default(),
         restoring: Default::default(),
         counts: Counts::open(memory)?,
         audit: Default::default(),

@@ -5,7 +5,7 @@ use std::io;
 use rustix::fs::OFlags;
 
 use super::loss::{Keep, Loss, OpContext};
-use super::reclaim::Need;
+use super::reclaim::Reclaim;
 use super::{Volume, transaction};
 use crate::backing::{Caller, NodeId};
 use crate::engine::DestructiveOp;
@@ -39,7 +39,7 @@ pub fn before_open(
         let parent = volume.backing.root.subdir(sys::split(&request.path).0).ok();
         let mut loss = Loss::new(tx, context, decision)?;
         loss.keep(tx, Keep::Copy(&file, parent.as_ref()))?;
-        tx.commit(Need::Nothing, || Ok(()))?;
+        tx.commit(Reclaim::Nothing, || Ok(()))?;
         loss.report(tx);
         Ok(())
     })

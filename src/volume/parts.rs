@@ -7,10 +7,8 @@ use dashmap::DashSet;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 
-use super::absence::Absences;
 use super::clock::Clock;
 use super::counts::Counts;
-use super::gate::Gate;
 use super::incidents::Incidents;
 use super::namespace::Namespace;
 use crate::backing::{Backing, NodeId};
@@ -22,20 +20,18 @@ use crate::quarantine::{EntryId, Quarantine, Record};
 use crate::readers::Audit;
 
 pub struct Volume {
-    pub(super) site: Site,
-    pub(super) backing: Backing,
-    pub(super) quarantine: Quarantine,
+    pub site: Site,
+    pub backing: Backing,
+    pub quarantine: Quarantine,
     pub(super) leases: Leases,
-    pub(super) observed: Observations,
-    pub(super) cluster: Option<Cluster>,
+    pub observed: Observations,
+    pub cluster: Option<Cluster>,
     pub(super) rules: RwLock<Arc<Rules>>,
     pub(super) namespace: Namespace,
-    pub(super) incidents: Incidents,
-    pub(super) gate: Gate,
-    pub(super) absences: Absences,
+    pub incidents: Incidents,
     /// The entries that a restore is about to put back.
-    pub(super) restoring: DashSet<EntryId>,
-    pub(super) counts: Counts,
+    pub restoring: DashSet<EntryId>,
+    pub counts: Counts,
     pub(super) audit: Mutex<Audit>,
     pub(super) clock: Clock,
     pub(super) hooks: OnceLock<Hooks>,
@@ -51,7 +47,6 @@ pub struct Hooks {
 }
 
 impl Volume {
-    /// For looking. Whatever changes a file or a lease goes through this module.
     pub fn sources(&self) -> Sources<'_> {
         let Self { site, backing, quarantine, leases, observed, cluster, .. } = self;
         Sources { site, backing, quarantine, leases, observed, cluster: cluster.as_ref() }
@@ -76,12 +71,12 @@ impl Volume {
         *self.clock.fixed.lock() = Some(now);
     }
 
-    pub fn counts(&self) -> &Counts {
-        &self.counts
-    }
-
     pub fn attach(&self, hooks: Hooks) {
         let _ = self.hooks.set(hooks);
+    }
+
+    pub fn alarm(&self, record: &Record) {
+        self.hooks.get().inspect(|hooks| (hooks.alarm)(record));
     }
 
     pub fn is_mounted(&self) -> bool {
@@ -94,7 +89,7 @@ impl Volume {
     }
 
     /// Whether the chores that one host does for all are this one's.
-    pub(super) fn is_sweeper(&self) -> bool {
+    pub fn is_sweeper(&self) -> bool {
         self.cluster.as_ref().is_none_or(Cluster::is_sweeper)
     }
 
@@ -111,14 +106,7 @@ impl Volume {
         self.cluster.as_ref().inspect(|cluster| cluster.confirm(0));
     }
 
-    /// For after a name has appeared behind the kernel's back.
-    pub(super) fn outwait_absences(&self) {
-        if self.is_mounted() {
-            self.absences.outwait();
-        }
-    }
-
-    pub(super) fn invalidate(&self, ino: u64) {
+    pub fn invalidate(&self, ino: u64) {
         let node = self.backing.node_of(ino);
         if let Some(hooks) = self.hooks.get().filter(|_| self.backing.knows(node)) {
             (hooks.invalidate)(node);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::fs::{FileType, StatVfs};
 
 use super::Volume;
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use crate::backing::{Caller, HandleId, Listed, NodeAttr, NodeId};
 
 /// How long after its start a worker makes a link count wait for the quarantine's index.
@@ -49,7 +49,7 @@ impl Volume {
         bytes: &[u8],
         drop_set_id: bool,
     ) -> io::Result<usize> {
-        reclaim::retry(self, Need::Bytes(0), || {
+        reclaim::retry(self, Reclaim::Bytes(0), || {
             self.backing.write(handle, offset, bytes, drop_set_id)
         })
     }
@@ -61,7 +61,9 @@ impl Volume {
         to: (HandleId, u64),
         length: u64,
     ) -> io::Result<usize> {
-        reclaim::retry(self, Need::Bytes(0), || self.backing.copy_range(caller, from, to, length))
+        reclaim::retry(self, Reclaim::Bytes(0), || {
+            self.backing.copy_range(caller, from, to, length)
+        })
     }
 
     pub fn seek(&self, handle: HandleId, offset: i64, whence: i32) -> io::Result<u64> {

@@ -1,25 +1,31 @@
 //! Giving space back: on a schedule, at once when a call runs out, and when an operator asks.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
-use super::{Counter, Volume};
+use super::{Counter, Volume, edits};
 use crate::cluster::{Authority, Cluster, is_outage};
 use crate::engine::Engine;
+use crate::identity::{Role, Utility};
 use crate::policy::units::Amount;
-use crate::quarantine::{Entry, Event, NewEntry, Record, Shortfall, Tier};
+use crate::quarantine::{
+    Change, Entry, Event, Incident, NewEntry, Note, Pressure, Record, Shortfall, Tier,
+};
 use crate::sys::{Errno, ErrorExt, Space};
 use crate::text::{self, escaped};
 
 /// Entries between two pauses of a sweep.
 const BATCH: usize = 4;
 /// The least that an ENOSPC frees, since the call rarely says how much it needs.
-const LEAST: Shortfall = Shortfall { bytes: 4 << 20, entries: 1 };
+const LEAST_BYTES: u64 = 4 << 20;
+/// Whoever puts this much of the daemon's data into DIR is restoring a backup.
+const RESTORE_BYTES: u64 = 16 << 20;
 const NEARLY_FULL: Amount = Amount::Percent(5.0);
 
 /// What may be given up for a call that finds the disk full.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
+pub enum Reclaim {
     Nothing,
     /// Routine entries, for a call that takes about this much.
     Bytes(u64),
@@ -27,7 +33,7 @@ pub(super) enum Need {
     Reserve,
 }
 
-impl Need {
+impl Reclaim {
     /// No entry is evicted for one that is itself free to go.
     pub fn for_entry(new: &NewEntry<'_>) -> Self {
         if new.is_promised() { Self::Reserve } else { Self::Nothing }
@@ -35,9 +41,9 @@ impl Need {
 }
 
 /// Runs `call`, making room for as long as it gets ENOSPC. The caller holds no lock.
-pub(super) fn retry<T>(
+pub fn retry<T>(
     volume: &Volume,
-    need: Need,
+    need: Reclaim,
     mut call: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     let mut evicting = |bytes| {
@@ -50,9 +56,9 @@ pub(super) fn retry<T>(
         }
     };
     match need {
-        Need::Nothing => call(),
-        Need::Bytes(bytes) => evicting(bytes),
-        Need::Reserve => volume.quarantine.home.spending_reserve(|| evicting(0)),
+        Reclaim::Nothing => call(),
+        Reclaim::Bytes(bytes) => evicting(bytes),
+        Reclaim::Reserve => volume.quarantine.home.spending_reserve(|| evicting(0)),
     }
 }
 
@@ -71,11 +77,11 @@ fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
     // Neither a call that could never fit, nor one user's quota, may cost the whole routine tier.
     let at_most = free.saturating_add(totals.evictable().1);
     let has_room =
-        free > bytes.saturating_add(LEAST.bytes) && (space.inodes == 0 || space.free_inodes > 0);
-    if bytes > LEAST.bytes.max(at_most) || (again && has_room) {
+        free > bytes.saturating_add(LEAST_BYTES) && (space.inodes == 0 || space.free_inodes > 0);
+    if bytes > LEAST_BYTES.max(at_most) || (again && has_room) {
         return false;
     }
-    let shortfall = Shortfall { bytes: LEAST.bytes.max(bytes.saturating_sub(free)), ..LEAST };
+    let shortfall = Shortfall::of_call(LEAST_BYTES.max(bytes.saturating_sub(free)));
     evict(volume, shortfall, |is_short| is_short) > 0
 }
 
@@ -97,24 +103,32 @@ pub fn sweep(volume: &Volume, pause: impl FnMut(bool) -> bool) -> io::Result<()>
     Ok(())
 }
 
-/// An unsafe entry only ever expires, and one that is leased does not go at all. Returns how many went.
+/// Returns how many went.
 fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) -> bool) -> usize {
-    let (quarantine, rules) = (&volume.quarantine, volume.rules());
-    let (mut expired, mut evicted) = (Vec::new(), Vec::new());
+    let (quarantine, engine) = (&volume.quarantine, volume.engine());
+    let (retention, mut expired, mut evicted) =
+        (&engine.rules.policy.quarantine, Vec::new(), Vec::new());
+    let is_strangers = |entry: &Entry| {
+        engine.role_behind(entry.incident()) == Role::Stranger && !retention.ignores(entry.path())
+    };
     for step in 1.. {
-        let is_short = !shortfall.is_met();
+        let pressure = shortfall.pressure();
         let Some(candidate) =
-            quarantine.next_to_go(&rules.policy.quarantine, volume.now(), is_short)
+            quarantine.next_to_go(retention, volume.now(), pressure, &is_strangers)
         else {
             break;
         };
         let entry = &candidate.entry;
-        if !is_short && volume.cluster.as_ref().is_some_and(Cluster::has_cut_off_host) {
+        if pressure == Pressure::None
+            && volume.cluster.as_ref().is_some_and(Cluster::has_cut_off_host)
+        {
             break;
         }
+        let is_for_limit = pressure == Pressure::Limit && !candidate.is_expired;
         let may_go = |engine: &Engine<'_>| {
             !(is_open_elsewhere(volume, entry)
-                || engine.is_leased(entry)
+                || is_promised(volume, engine, entry)
+                || (is_for_limit && may_yet_alarm(volume, entry.incident()))
                 || volume.restoring.contains(&entry.id))
         };
         match destroy_if(volume, entry, Some(Authority::Sweeper), may_go) {
@@ -129,13 +143,44 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
                 quarantine.pass_over(&candidate);
             }
         }
-        if step % BATCH == 0 && !pause(!shortfall.is_met()) {
+        if step % BATCH == 0 && !pause(shortfall.pressure() > Pressure::None) {
             break;
         }
     }
     report(volume, Event::Expire, Counter::Expired, &expired);
     report(volume, Event::Evict, Counter::Evicted, &evicted);
     expired.len() + evicted.len()
+}
+
+/// What was held only against strangers gives way to a backup that would not fit otherwise.
+fn is_promised(volume: &Volume, engine: &Engine<'_>, entry: &Entry) -> bool {
+    if !entry.is_unsafe() {
+        return engine.is_leased(entry);
+    }
+    !engine.is_precaution(entry)
+        || engine.is_taken(entry)
+        || edits::bytes_placed(volume) < RESTORE_BYTES
+}
+
+/// `rm -r` takes files in any order, and the leased one may come last.
+fn may_yet_alarm(volume: &Volume, incident: &Incident) -> bool {
+    Utility::of(&incident.who.program).is_some()
+        && volume.incidents.is_ongoing(&incident.id, volume.now())
+}
+
+/// A file of this incident has gone for good. The daemon's own routine work is not worth a note.
+pub fn note_missing(
+    engine: &Engine<'_>,
+    incident: &Incident,
+    path: &Path,
+    matters: impl FnOnce() -> bool,
+) {
+    let quarantine = engine.sources.quarantine;
+    if (engine.role_behind(incident) != Role::Daemon || quarantine.is_alarmed(&incident.id))
+        && matters()
+    {
+        quarantine.add_note(&incident.id, Note::Missing, path);
+    }
 }
 
 /// On a network filesystem, an open file does not outlive its last name.
@@ -172,6 +217,10 @@ pub fn destroy_if(
             },
         }
     };
+    if remains.is_some() {
+        let engine = volume.engine();
+        note_missing(&engine, entry.incident(), entry.path(), || engine.matters(entry));
+    }
     let history = &volume.observed.history;
     if history.has_inode(entry.ino) && remains.as_ref().is_some_and(|it| it.was_last_name) {
         history.forget(entry.ino);
@@ -179,10 +228,11 @@ pub fn destroy_if(
     Ok(remains.map(|remains| remains.bytes))
 }
 
-/// Makes an unsafe entry routine. `why` is the evidence, unless an operator has said so.
-pub fn dismiss(volume: &Volume, entry: &Entry, why: Option<&str>) -> io::Result<Arc<Entry>> {
-    let settled = why.is_some();
-    let moved = retry(volume, Need::Reserve, || volume.quarantine.dismiss(entry, settled))?;
+/// `why` is the evidence, unless an operator has said so.
+pub fn end_alarm(volume: &Volume, entry: &Entry, why: Option<&str>) -> io::Result<Arc<Entry>> {
+    let change = if why.is_some() { Change::Settle } else { Change::Dismiss };
+    let change = || volume.quarantine.change(entry, change.clone(), volume.now());
+    let moved = retry(volume, Reclaim::Reserve, change)?;
     volume.quarantine.journal.add(&Record {
         note: why.unwrap_or_default().into(),
         who: None,
@@ -197,8 +247,11 @@ fn report(volume: &Volume, event: Event, counter: Counter, entries: &[Arc<Entry>
     }
     let quarantine = &volume.quarantine;
     volume.counts.add(counter, entries.len());
-    for entry in entries.iter().filter(|entry| entry.tier == Tier::Unsafe) {
-        log::warn!("the unsafe entry {} is past keep_unsafe, and is gone", escaped(entry.path()));
+    for entry in entries.iter().filter(|entry| entry.is_unsafe()) {
+        let path = escaped(entry.path());
+        log::warn!(
+            "the unsafe entry {path} is gone, to make room for the data that is being put here"
+        );
         quarantine.journal.add(&Record::about(event, entry));
         quarantine.reconsider();
     }

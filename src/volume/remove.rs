@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use super::loss::{Keep, Loss, OpContext};
-use super::reclaim::Need;
+use super::reclaim::Reclaim;
 use super::transaction::{self, Transaction};
-use super::{Volume, observe, start};
+use super::{Volume, observe};
 use crate::backing::{Caller, Name, NodeId};
 use crate::engine::DestructiveOp;
 use crate::fault;
@@ -21,7 +21,6 @@ const LARGE_BYTES: u64 = 1 << 20;
 impl Volume {
     /// `op` is [`Op::Unlink`] or [`Op::Rmdir`].
     pub fn remove(&self, caller: &Caller, parent: NodeId, name: &OsStr, op: Op) -> io::Result<()> {
-        start::require_admitted(self, caller)?;
         let (at, context) = (self.backing.name(parent, name)?, OpContext::new(self, caller));
         transaction::run(self, |tx| match at.dir.stat(at.name) {
             Ok(stat) => remove(tx, context, &at, op, stat),
@@ -57,7 +56,7 @@ fn remove(
     let _freed_later = pin_if_large(at, &stat);
     if !(may_move && loss.entry.is_some()) {
         tx.require_unchanged(at, Some(stat.ino))?;
-        tx.commit(Need::Nothing, || at.dir.remove(at.name, stat.is_dir()))?;
+        tx.commit(Reclaim::Nothing, || at.dir.remove(at.name, stat.is_dir()))?;
     }
 
     // The call has happened, and nothing below can undo that.

@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 use rustix::fs::RenameFlags;
 
 use super::loss::{Keep, Loss, OpContext};
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use super::remove::{pin_if_large, require_empty};
 use super::transaction::{self, Transaction};
-use super::{Volume, observe, report};
+use super::{Volume, edits, observe, report};
 use crate::backing::{Caller, Name, NodeId};
 use crate::engine::DestructiveOp;
-use crate::evidence::{self, MovedFile};
-use crate::fault;
+use crate::evidence::MovedFile;
 use crate::policy::Op;
 use crate::sys::{Errno, ErrorExt, Stat, creds};
 use crate::text::escaped;
+use crate::{fault, identity};
 
 impl Volume {
     pub fn rename(
@@ -28,7 +28,6 @@ impl Volume {
         to: (NodeId, &OsStr),
         flags: RenameFlags,
     ) -> io::Result<()> {
-        super::start::require_admitted(self, caller)?;
         let (from, to) = (self.backing.name(from.0, from.1)?, self.backing.name(to.0, to.1)?);
         let context = OpContext::new(self, caller);
         let attempt = || {
@@ -88,7 +87,7 @@ impl<'a> Rename<'a> {
             let travels = self.travels(&self.to, &self.from);
             let done = travels.iter().map(|it| Travel { stat: it.stat, from: it.to, to: it.from });
             let done: Vec<_> = done.collect();
-            tx.commit_exclusively(Need::Nothing, || true, || self.set_places(&done))?;
+            tx.commit_exclusively(Reclaim::Nothing, || true, || self.set_places(&done))?;
             self.note_travels(tx, &done);
             return Ok(());
         }
@@ -138,24 +137,24 @@ impl<'a> Rename<'a> {
         }
         // The new name first, so that a marker that is renamed is never missing from a listing.
         self.note_travels(tx, &travels);
-        if travels.iter().all(|travel| !travel.stat.is_dir()) {
-            observe::placed(self.volume, self.context.actor.id, &self.to.path);
+        let is_lost = |loss: &Loss<'_>| loss.is_unsafe() && loss.decision.op.path == self.from.path;
+        let is_lost = losses.iter().any(is_lost);
+        // Moving a needed file to a new name only takes it away.
+        for Travel { stat, from, to } in
+            travels.iter().filter(|_| !is_lost || self.to.stat.is_some())
+        {
+            edits::renamed(self.volume, self.context.actor, stat, (&from.path, &to.path));
         }
         if !self.is_exchange() {
-            let is_lost =
-                |loss: &Loss<'_>| loss.is_unsafe() && loss.decision.op.path == self.from.path;
-            observe::name_gone(
-                self.volume,
-                &tx.engine,
-                &self.from.path,
-                !losses.iter().any(is_lost),
-            );
+            observe::name_gone(self.volume, &tx.engine, &self.from.path, !is_lost);
         }
         if !carried.is_empty() {
-            let who = evidence::describe(self.context.caller, self.context.actor);
+            let who = identity::describe(self.context.caller, self.context.actor);
             let paths = (&*self.from.path, &*self.to.path);
             let record = report::moved_aside(self.volume, &tx.engine, paths, carried.len(), who);
-            self.volume.hooks.get().filter(|_| is_alarming).inspect(|hooks| (hooks.alarm)(&record));
+            if is_alarming {
+                self.volume.alarm(&record);
+            }
         }
         let _ = fault::step("rename.reply");
         renamed
@@ -228,7 +227,7 @@ impl<'a> Rename<'a> {
     ) -> io::Result<Vec<(u64, MovedFile)>> {
         let (from, to) = (&travel.from.path, &travel.to.path);
         let followed =
-            reclaim::retry(self.volume, Need::Reserve, || self.volume.leases.follow(from, to));
+            reclaim::retry(self.volume, Reclaim::Reserve, || self.volume.leases.follow(from, to));
         followed.inspect_err(|error| {
             log::error!(
                 "the rename of {} is refused, because a lease cannot follow it: {error}",
@@ -261,14 +260,14 @@ impl<'a> Rename<'a> {
         };
         let dirs = || travels.iter().filter(|travel| travel.stat.is_dir());
         if dirs().next().is_none() {
-            return tx.commit(Need::Bytes(0), rename);
+            return tx.commit(Reclaim::Bytes(0), rename);
         }
         // Noted first, so that a crash cannot lose it. It means nothing while a file is in place.
         let (leases, moved_aside) =
             (&self.volume.leases, &self.volume.observed.history.moved_aside);
         moved_aside.add(carried.to_vec())?;
         let is_ready = || dirs().all(|dir| leases.have_followed(&dir.from.path, &dir.to.path));
-        let renamed = tx.commit_exclusively(Need::Bytes(0), is_ready, rename);
+        let renamed = tx.commit_exclusively(Reclaim::Bytes(0), is_ready, rename);
         renamed.inspect_err(|_| carried.iter().for_each(|(ino, _)| moved_aside.forget(*ino)))
     }
 

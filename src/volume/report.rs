@@ -1,13 +1,12 @@
 //! Telling people what has happened: the counters, the journal, the log and the alarm.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::incidents::Once;
 use super::{Counter, Volume, awaiting, reclaim};
-use crate::engine::{Advice, Decision, Engine, Planner, Wish};
-use crate::evidence::Actor;
-use crate::policy::{LeaseMatch, Op, Safety, Verdict};
+use crate::engine::{Decision, Engine};
+use crate::identity::Actor;
+use crate::policy::{LeaseMatch, Op, Verdict};
 use crate::quarantine::{Entry, Event, Incident, Record, Tier, Who};
 use crate::text::{self, escaped, shell_word};
 
@@ -65,8 +64,8 @@ pub fn verdict(volume: &Volume, judged: &Judged<'_>) {
         who: Some(incident.who.clone()),
         ..Record::default()
     };
-    let is_deferred = entry.is_some_and(|entry| entry.tier == Tier::Unsafe)
-        && awaiting::defer(volume, incident, &record);
+    let is_deferred =
+        entry.is_some_and(|entry| entry.is_unsafe()) && awaiting::defer(volume, incident, &record);
     if !is_deferred {
         volume.counts.add_verdict(decision.verdict, &decision.leases, observed);
     }
@@ -74,8 +73,8 @@ pub fn verdict(volume: &Volume, judged: &Judged<'_>) {
     volume.quarantine.journal.add(&record);
     match (decision.verdict, entry) {
         _ if is_deferred => log::info!("unsafe, unless a rebuild follows: {}", judged.describe()),
-        (Verdict::Unsafe, Some(entry)) => {
-            raise_alarm(volume, judged.actor, &judged.describe(), entry, &record)
+        (Verdict::Unsafe, Some(_)) => {
+            raise_alarm(volume, judged.actor, &judged.describe(), &record)
         }
         (verdict @ (Verdict::Unsafe | Verdict::Denied), _) if observed => {
             log::info!("observed, and not stopped: {} would be {verdict}", judged.describe());
@@ -111,23 +110,11 @@ fn explain_if_nothing_freed(volume: &Volume, judged: &Judged<'_>) {
     }
 }
 
-fn raise_alarm(volume: &Volume, actor: Actor, what: &str, entry: &Entry, record: &Record) {
-    let (engine, dir) = (volume.engine(), &volume.site.dir);
-    let wish = Wish { is_named: &|_| true, ..Wish::WHOLE };
-    let mut plan =
-        Planner::hasty(&engine).plan(vec![Arc::new(entry.clone())], wish).unwrap_or_default();
-    let command = Advice::new(&plan, dir, &format!("--id {}", entry.id)).restore;
-    match command.filter(|_| plan.safety == Safety::Safe) {
-        Some(command) => log::warn!("unsafe {what}; to put it back: {command}"),
-        None => {
-            plan.reasons.push(format!("run `walguard check {}`", shell_word(dir)));
-            log::warn!("unsafe {what}; {}", plan.reasons.join("; "));
-        }
-    }
-    if let Some(hooks) = volume.hooks.get()
-        && volume.incidents.is_first(actor, Once::Alarm)
-    {
-        (hooks.alarm)(record);
+/// It gives no advice, since the incident may have only begun.
+fn raise_alarm(volume: &Volume, actor: Actor, what: &str, record: &Record) {
+    log::warn!("unsafe {what}; run `walguard check {}`", shell_word(&volume.site.dir));
+    if volume.incidents.is_first(actor, Once::Alarm) {
+        volume.alarm(record);
     }
 }
 
@@ -170,7 +157,7 @@ pub fn raise_lost_alarms(volume: &Volume) {
         volume.quarantine.journal.add(&record);
         let (path, command) = (escaped(entry.path()), escaped(&incident.who.command));
         let what = format!("delete of {path} by `{command}` (pid {})", actor.process);
-        raise_alarm(volume, actor, &what, entry, &record);
+        raise_alarm(volume, actor, &what, &record);
     }
 }
 
@@ -190,5 +177,5 @@ pub fn late_alarm(volume: &Volume, entry: &Entry, leases: &[LeaseMatch]) {
         entry.cause.leases.join(", ")
     );
     let actor = volume.incidents.recent(id).map(|(actor, _)| actor).unwrap_or_default();
-    raise_alarm(volume, actor, &what, entry, &record);
+    raise_alarm(volume, actor, &what, &record);
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::Volume;
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use crate::cluster::membership::own_name;
 use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result};
@@ -18,7 +18,7 @@ pub fn change_leases<T>(
     volume: &Volume,
     change: impl Fn(&Leases) -> io::Result<T>,
 ) -> io::Result<T> {
-    let changed = reclaim::retry(volume, Need::Reserve, || change(&volume.leases))?;
+    let changed = reclaim::retry(volume, Reclaim::Reserve, || change(&volume.leases))?;
     volume.namespace.await_commits();
     Ok(changed)
 }
@@ -43,13 +43,12 @@ pub fn reload(volume: &Volume, source: &PolicySource) -> Result<Arc<Rules>> {
         )));
     }
     let save = || Rules::save(source, &volume.quarantine.home, &volume.site);
-    reclaim::retry(volume, Need::Reserve, save).cannot("save the policy")?;
+    reclaim::retry(volume, Reclaim::Reserve, save).cannot("save the policy")?;
     *volume.rules.write() = rules.clone();
     if let Some((cluster, settings)) = volume.cluster.as_ref().zip(rules.policy.cluster.clone()) {
         cluster.configure(settings);
     }
     volume.namespace.await_commits();
-    volume.outwait_absences();
     volume.quarantine.reconsider();
     journal_policy(volume, "reloaded");
     Ok(rules)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use super::{Volume, report, settings};
 use crate::backing::Handle;
 use crate::cluster::Cluster;
@@ -14,7 +14,7 @@ use crate::evidence::{Fact, OpenFile};
 use crate::hash;
 use crate::policy::Condition;
 use crate::policy::units::age;
-use crate::quarantine::{Cause, Entry, Tier, staging};
+use crate::quarantine::{Cause, Change, Entry, State, staging};
 use crate::sys::{self, Stat};
 
 /// How long a delete may take from its decision to its entry, and still be judged again.
@@ -87,10 +87,8 @@ pub fn judge_again(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
     news.lock().extend(learnt.iter().filter(|(_, when)| age(volume.now(), *when) < LONGEST_DELETE));
     for (ino, when) in learnt {
         let was_uninformed = |entry: &Arc<Entry>| {
-            let Cause { time, meant, settled, .. } = entry.cause;
-            entry.tier == Tier::Routine
-                && time <= when
-                && !(meant || settled || entry.is_held())
+            entry.state == State::Routine
+                && entry.cause.time <= when
                 && entry.incident().host().as_ref() == Some(&cluster.host)
                 && !volume.engine().missed_leases(entry).is_empty()
         };
@@ -118,8 +116,9 @@ fn promote(volume: &Volume, entry: &Entry) -> io::Result<()> {
         read_inode: is_only_read.then_some(entry.ino),
         ..entry.cause.clone()
     };
-    let entry =
-        reclaim::retry(volume, Need::Reserve, || volume.quarantine.promote(entry, cause.clone()))?;
+    let entry = reclaim::retry(volume, Reclaim::Reserve, || {
+        volume.quarantine.change(entry, Change::Alarm(cause.clone()), volume.now())
+    })?;
     report::late_alarm(volume, &entry, &leases);
     Ok(())
 }

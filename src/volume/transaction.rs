@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Volume;
 use super::namespace::{PathChanges, Running};
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use crate::backing::Name;
 use crate::engine::Engine;
 use crate::fault;
@@ -87,7 +87,7 @@ impl Transaction<'_> {
     pub fn link(&mut self, new: &NewEntry<'_>, dir: &Dir, name: &OsStr) -> io::Result<Arc<Entry>> {
         let (file, quarantine) = (dir.pin(name)?, &self.volume.quarantine);
         let link = || quarantine.add(new, Transfer::Link(&file));
-        match reclaim::retry(self.volume, Need::for_entry(new), link) {
+        match reclaim::retry(self.volume, Reclaim::for_entry(new), link) {
             Ok(entry) => Ok(self.early.push_mut((entry, None)).0.clone()),
             // A directory, someone else's file, or a filesystem without hard links.
             Err(error)
@@ -106,14 +106,14 @@ impl Transaction<'_> {
         file: &dyn AsFd,
         user: User,
     ) -> io::Result<Arc<Entry>> {
-        let (volume, original, need) = (self.volume, Stat::of(file)?, Need::for_entry(new));
+        let (volume, original, need) = (self.volume, Stat::of(file)?, Reclaim::for_entry(new));
         let version = |stat: &Stat| (stat.ino, stat.size, stat.mtime);
         let spare = self.spare.iter().position(|(_, of)| version(of) == version(&original));
-        let is_promised = need != Need::Nothing;
+        let is_promised = need != Reclaim::Nothing;
         let copy = match spare {
             Some(index) => self.spare.swap_remove(index).0,
             None => {
-                let need = if is_promised { Need::Bytes(original.allocated()) } else { need };
+                let need = if is_promised { Reclaim::Bytes(original.allocated()) } else { need };
                 reclaim::retry(volume, need, || {
                     Staged::copy(&volume.quarantine.home.dir, file, user)
                 })?
@@ -136,7 +136,7 @@ impl Transaction<'_> {
     /// and so must the attempt.
     pub fn commit<T>(
         &mut self,
-        need: Need,
+        need: Reclaim,
         mut act: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         let volume = self.volume;
@@ -150,7 +150,7 @@ impl Transaction<'_> {
     /// the lock, for what else must not have changed.
     pub fn commit_exclusively<T>(
         &mut self,
-        need: Need,
+        need: Reclaim,
         is_ready: impl Fn() -> bool,
         mut act: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {

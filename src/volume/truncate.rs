@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use rustix::fs::{FallocateFlags, OFlags};
 
 use super::loss::{Keep, Loss, OpContext};
-use super::reclaim::{self, Need};
+use super::reclaim::{self, Reclaim};
 use super::transaction::{self, Transaction};
-use super::{Volume, observe, start};
+use super::{Volume, edits};
 use crate::backing::{Caller, Changes, HandleId, NodeAttr, NodeId};
 use crate::engine::{Decision, DestructiveOp};
 use crate::fault;
@@ -26,7 +26,6 @@ impl Volume {
         handle: Option<HandleId>,
         changes: &Changes,
     ) -> io::Result<NodeAttr> {
-        start::require_admitted(self, caller)?;
         let change = || self.backing.change(node, handle, changes);
         let changed = match changes.size {
             Some(size) => truncate(self, caller, node, Op::Truncate, size..u64::MAX, change),
@@ -46,7 +45,7 @@ impl Volume {
         let handle = self.backing.handles.get(handle)?;
         let allocate = || self.backing.allocate(caller, &handle, mode, offset, length);
         if (mode - FallocateFlags::KEEP_SIZE).is_empty() {
-            return reclaim::retry(self, Need::Bytes(length), allocate);
+            return reclaim::retry(self, Reclaim::Bytes(length), allocate);
         }
         let range = offset..offset.saturating_add(length);
         truncate(self, caller, handle.info.node, Op::Punch, range, allocate)
@@ -78,13 +77,15 @@ fn truncate<T>(
         paths.iter().for_each(|path| tx.depend_on(path));
         let loss = decision.map(|it| keep(tx, context, &file, it)).transpose()?.flatten();
         // The cut itself can be slow, and so comes after the lock. A new lease waits for it.
-        tx.commit(Need::Nothing, || Ok(()))?;
+        tx.commit(Reclaim::Nothing, || Ok(()))?;
         // The copy stays even if the cut fails, since part of it may have happened.
         if let Some(loss) = &loss {
             volume.incidents.note_copied(&loss.incident, stat.ino, tx.engine.now);
             loss.report(tx);
         }
-        paths.iter().for_each(|path| observe::placed(volume, context.actor.id, path));
+        if request.range != Some(0..stat.size) {
+            paths.iter().for_each(|path| edits::cut(volume, context.actor, path));
+        }
         fault::step("truncate.real")?;
         act().inspect(|_| loss.iter().for_each(|loss| loss.note_left(volume)))
     })

@@ -1,6 +1,7 @@
 //! Chores that are done off the request path.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +10,14 @@ use crate::backing::Handle;
 use crate::evidence::Writer;
 use crate::policy::Condition;
 use crate::policy::units::age;
-use crate::quarantine::Tier;
+use crate::quarantine::{Incident, Note, Tier};
 use crate::sys::Stat;
 
 /// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
 const MEMORY_OF_ENDS: Duration = Duration::from_secs(30 * 86_400);
 const LONGEST_RENAME: Duration = Duration::from_secs(600);
+/// More than a time service steps a clock that it keeps in order.
+const CLOCK_STEP: Duration = Duration::from_secs(5);
 const SCAN_RETRY: Duration = Duration::from_secs(10);
 
 /// Indexes the quarantine and mends what a crash left. Takes seconds for a million entries.
@@ -37,6 +40,10 @@ pub fn tidy(volume: &Volume) {
     let openers = || volume.backing.handles.all().iter().map(|it| it.info.opener.tag).collect();
     volume.observed.actors.prune(openers);
     measure_open_entries(volume);
+    // Another host's clock may simply be ahead.
+    if volume.cluster.is_none() && volume.quarantine.has_unsafe_since(now + CLOCK_STEP) {
+        volume.quarantine.add_note_to_alarms(Note::ClockWentBack, Path::new("."));
+    }
 }
 
 pub fn measure_open_entries(volume: &Volume) {
@@ -64,7 +71,13 @@ pub fn prune_history(volume: &Volume) {
     let needed_for = needed_for.chain(rules.watches.heals.then_some(MEMORY_OF_ENDS));
     // What a restore is judged by must last as long as the entry, and its receipt as what it holds.
     let keep_unsafe = rules.policy.quarantine.keep_unsafe;
-    let needed_for = needed_for.chain([keep_unsafe]);
+    let oldest_alarm = volume.quarantine.unsafe_sample(1).0.pop();
+    let open_for = oldest_alarm.map_or(Duration::ZERO, |it| age(volume.now(), it.cause.time));
+    let needed_for = needed_for.chain([keep_unsafe + open_for]);
+    // An incident that still goes on may have no entry yet.
+    let is_over =
+        |id: &str| Incident::time_in(id).is_none_or(|it| age(volume.now(), it) > LONGEST_RENAME);
+    let _ = volume.quarantine.prune_notes(is_over);
     if let Ok(oldest) = volume.now().checked_sub(keep_unsafe) {
         let _ = volume.quarantine.home.remove_receipts_before(oldest);
     }

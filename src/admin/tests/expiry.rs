@@ -10,10 +10,8 @@ use rustix::fs::RenameFlags;
 
 use super::harness::Harness;
 use crate::admin::Command;
-use crate::quarantine::Tier;
 
 const KEEP_ROUTINE: u64 = 10;
-const KEEP_UNSAFE: u64 = 30;
 const LOOKUP_TTL: u64 = 20;
 const POLICY: &str = r#"
     profile = "none"
@@ -149,24 +147,11 @@ impl Model {
 
     fn expire(&mut self) {
         let covered = |saved: &Saved| self.is_taken(saved.file, true) || self.is_wanted(saved.file);
-        let unsafe_stays = |saved: &Saved| {
-            saved.is_unsafe
-                && (self.now - saved.at < KEEP_UNSAFE
-                    || covered(saved)
-                    || self.alarms(saved.file, false))
-        };
-        let routine_stays = |saved: &Saved| {
-            let beside_unsafe =
-                self.saved.iter().any(|other| other.at == saved.at && unsafe_stays(other));
-            !saved.is_unsafe
-                && (self.now - saved.at < KEEP_ROUTINE || covered(saved) || beside_unsafe)
-        };
-        self.saved = self
-            .saved
-            .iter()
-            .filter(|saved| unsafe_stays(saved) || routine_stays(saved))
-            .cloned()
-            .collect();
+        // Nothing here ends an alarm, so `keep_unsafe` never begins to count.
+        let has_alarm = |at| self.saved.iter().any(|other| other.at == at && other.is_unsafe);
+        let stays =
+            |it: &&Saved| self.now - it.at < KEEP_ROUTINE || covered(it) || has_alarm(it.at);
+        self.saved = self.saved.iter().filter(stays).cloned().collect();
     }
 }
 
@@ -213,7 +198,7 @@ proptest! {
                 prop_assert_eq!(harness.read(&format!("wal/{file}")), model.files.get(&file).cloned());
             }
             let expected = model.saved.iter().map(|saved| (format!("wal/{}", saved.file), saved.bytes.clone(), saved.is_unsafe));
-            let found = harness.saved().into_iter().map(|(entry, bytes)| (entry.path().display().to_string(), bytes, entry.tier == Tier::Unsafe));
+            let found = harness.saved().into_iter().map(|(entry, bytes)| (entry.path().display().to_string(), bytes, entry.is_unsafe()));
             let (mut expected, mut found) = (expected.collect::<Vec<_>>(), found.collect::<Vec<_>>());
             expected.sort();
             found.sort();

@@ -59,7 +59,7 @@ impl Harness {
     }
 
     pub fn look_up(&self, path: &str) -> io::Result<NodeId> {
-        let step = |parent, name: &OsStr| Ok(self.volume.lookup(&self.caller, parent, name)?.node);
+        let step = |parent, name: &OsStr| Ok(self.volume.lookup(parent, name)?.node);
         Path::new(path).iter().try_fold(ROOT, step)
     }
 
@@ -131,11 +131,8 @@ impl Harness {
     }
 
     pub fn sweep(&self) {
-        // The second pass takes the routine entries of an unsafe one that expired in the first.
-        for _ in 0..2 {
-            self.volume.sources().quarantine.reconsider();
-            reclaim::sweep(&self.volume, |_| true).unwrap();
-        }
+        self.volume.quarantine.reconsider();
+        reclaim::sweep(&self.volume, |_| true).unwrap();
     }
 
     /// Takes every block that is left, and with `inodes` every inode too.

@@ -14,7 +14,7 @@ use rustix::fs::RenameFlags;
 
 use super::harness::Harness;
 use crate::admin::{Command, Restore, Selection};
-use crate::quarantine::{Entry, Tier};
+use crate::quarantine::Entry;
 use crate::sys::ErrorExt;
 
 const POLICY: &str = r#"
@@ -257,7 +257,7 @@ impl Model {
             self.linked.remove(&name);
             self.carried.remove(&name);
         }
-        let kept = self.promised.iter().position(|it| it == bytes && entry.tier == Tier::Unsafe);
+        let kept = self.promised.iter().position(|it| it == bytes && entry.is_unsafe());
         kept.map(|index| self.promised.swap_remove(index));
     }
 }
@@ -275,7 +275,7 @@ proptest! {
             }
             harness.sweep();
             prop_assert_eq!(&read_tree(&harness), &model.tree, "after step {}", number);
-            let saved = harness.saved().into_iter().filter(|(entry, _)| entry.tier == Tier::Unsafe);
+            let saved = harness.saved().into_iter().filter(|(entry, _)| entry.is_unsafe());
             let mut kept: Vec<String> = saved.map(|(_, bytes)| bytes).collect();
             prop_assert!(model.has_had_lease || kept.is_empty(), "a false alarm at step {}", number);
             for bytes in &model.promised {

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::harness::Harness;
 use crate::admin::{Command, Restore, Selection, Undo};
-use crate::quarantine::{Tier, Who};
+use crate::quarantine::Who;
 
 /// There is room for only a few routine entries.
 const POLICY: &str = r#"
@@ -60,8 +60,7 @@ fn tree(harness: &Harness) -> BTreeMap<&'static str, String> {
 
 /// The contents of each file that is live, unsafe or held. No two writes have the same.
 fn promised(harness: &Harness) -> BTreeSet<String> {
-    let kept =
-        harness.saved().into_iter().filter(|(it, _)| it.tier == Tier::Unsafe || it.is_held());
+    let kept = harness.saved().into_iter().filter(|(it, _)| it.is_unsafe() || it.is_held());
     kept.map(|(_, bytes)| bytes).chain(tree(harness).into_values()).collect()
 }
 

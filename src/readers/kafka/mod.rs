@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{Daemon, Judgement, Restoring, number, profile};
+use super::{Daemon, Judgement, Restoring, launch, number, profile};
 use crate::sys;
 use crate::text::escaped;
 
@@ -15,6 +15,7 @@ pub const DAEMON: Daemon = Daemon {
 };
 
 const NAME: &str = "kafka";
+const DIR_SETTINGS: &[&str] = &["log.dirs", "log.dir", "metadata.log.dir"];
 
 /// The first offset of the segment that a file belongs to, and its kind.
 fn segment(name: &str) -> Option<(u64, &str)> {
@@ -25,7 +26,12 @@ fn segment(name: &str) -> Option<(u64, &str)> {
 fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     let Restoring { entry, evidence, .. } = restoring;
     let (dir, name) = sys::split(entry.path());
-    let Some((lost, kind)) = segment(name.to_str()?) else { return restoring.unless_started(NAME) };
+    let is_kafkas = segment(name.to_str()?).is_some() || name == "partition.metadata";
+    // The broker refuses to start with a partition in two of its directories.
+    if let Some(moved) = is_kafkas.then(|| launch::moved(restoring, DIR_SETTINGS)).flatten() {
+        return Some(moved);
+    }
+    let (lost, kind) = segment(name.to_str()?)?;
     // The broker renames the directory of a topic that it deletes, and that leaves no entry.
     let was_removed =
         evidence.quarantine?.versions(dir).iter().any(|it| it.cause.time >= entry.cause.time);
@@ -48,5 +54,5 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     let is_followed = |last: &OsString| **last > *name && !restoring.is_made_since(&dir.join(last));
     let is_gap =
         restoring.is_free() && restoring.is_watched() && logs.get_max().is_some_and(is_followed);
-    restoring.unless_started(NAME).or(is_gap.then_some(Judgement::Intact))
+    is_gap.then_some(Judgement::Intact)
 }

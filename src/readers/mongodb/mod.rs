@@ -91,7 +91,7 @@ impl Reader for Journal {
 fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     let Restoring { entry, evidence, .. } = restoring;
     let (dir, name) = sys::split(entry.path());
-    let Some(lost) = log(name) else { return restoring.unless_started(NAME) };
+    let lost = log(name)?;
     let is_rival = |name: &OsString| {
         log(name).is_some_and(|number| number <= lost) && restoring.is_made_since(&dir.join(name))
     };
@@ -104,5 +104,5 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
         return Some(Judgement::Harmful(why.into()));
     }
     let is_safe = restoring.is_free() && restoring.is_watched();
-    restoring.doubt_of_foreign_files().or(is_safe.then_some(Judgement::Safe))
+    is_safe.then_some(Judgement::Safe)
 }

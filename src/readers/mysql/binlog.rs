@@ -132,7 +132,7 @@ pub fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     }
     // The server ignores a log that is not listed, and wants back one that is.
     let is_safe = restoring.is_free() && restoring.is_watched();
-    restoring.doubt_of_foreign_files().or(is_safe.then_some(Judgement::Safe))
+    is_safe.then_some(Judgement::Safe)
 }
 
 /// The first byte is another in an encrypted one.

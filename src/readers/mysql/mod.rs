@@ -6,7 +6,7 @@ mod redo;
 #[cfg(test)]
 mod tests;
 
-use super::{BuiltIn, Daemon, profile};
+use super::{BuiltIn, Daemon, Judgement, Restoring, Subject, profile};
 use crate::policy::ReaderSpec;
 
 pub const DAEMON: Daemon = Daemon {
@@ -17,7 +17,7 @@ pub const DAEMON: Daemon = Daemon {
     rejects_unknown_names: true,
     judge_restore: |restoring| {
         let of_log = binlog::judge_restore(restoring).or_else(|| redo::judge_restore(restoring));
-        of_log.or_else(|| restoring.unless_started("mysql"))
+        of_log.or_else(|| judge_dropped(restoring))
     },
     ..Daemon::PLAIN
 };
@@ -32,6 +32,26 @@ const READERS: &[BuiltIn] = &[
         open: |_, _| Ok(Box::new(redo::Redo)),
     },
 ];
+
+/// InnoDB goes by its own dictionary. Files of a table that is not in there break every dump.
+fn judge_dropped(restoring: &Restoring<'_>) -> Option<Judgement> {
+    let (path, evidence) = (restoring.entry.path(), &restoring.evidence);
+    let has = |extension: &&str| {
+        let beside = path.with_extension(extension);
+        evidence.root.stat(&beside).is_ok()
+            || evidence.quarantine.is_some_and(|it| !it.versions(&beside).is_empty())
+    };
+    let is_view =
+        || Subject::of_entry(restoring.entry).head(evidence, 5).is_ok_and(|it| it == b"TYPE=");
+    let is_innodbs = match path.extension()?.to_str()? {
+        "ibd" => true,
+        "frm" => !["MYD", "MAD", "CSV", "ARZ"].iter().any(has) && !is_view(),
+        _ => false,
+    };
+    let why = "the server has dropped this table from InnoDB's dictionary, and its files alone do not \
+               bring it back";
+    (restoring.was_let_go && is_innodbs).then(|| Judgement::Harmful(why.into()))
+}
 
 fn recognise(name: &str) -> Option<&'static str> {
     let is_binlog = |stem: &[u8]| stem.ends_with(b"bin") || stem == b"binlog";

@@ -67,7 +67,7 @@ pub fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     // A server that was running has gone on writing into this very inode.
     let is_safe =
         is_same_data && restoring.is_unsafe() && restoring.is_free() && restoring.is_watched();
-    restoring.doubt_of_foreign_files().or(is_safe.then_some(Judgement::Safe))
+    is_safe.then_some(Judgement::Safe)
 }
 
 fn data_dir(log: &Path) -> &Path {

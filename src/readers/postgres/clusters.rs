@@ -19,6 +19,10 @@ use crate::text::{escaped, shell_word};
 /// How far below DIR a mount looks for data directories. Debian's `15/main` takes two levels.
 const SEARCH_DEPTH: usize = 2;
 
+/// The directories of a cluster whose names say that they are.
+const OWN_DIRS: &str = "global pg_commit_ts pg_dynshmem pg_logical pg_multixact pg_notify pg_replslot \
+    pg_serial pg_snapshots pg_stat pg_stat_tmp pg_subtrans pg_tblspc pg_twophase pg_wal pg_xact";
+
 pub struct Clusters {
     pub mount: PathBuf,
     /// The data directory, if DIR turns out to be its `pg_wal`. An empty DIR may become either.
@@ -126,12 +130,16 @@ impl Clusters {
         let is_retired = || DataDir::inside(evidence, dir).is_ok_and(|it| it.is_retired());
         match evidence.root.stat(&wal).map(|stat| stat.kind) {
             Ok(FileType::Symlink) if is_retired() => Ok(()),
-            Ok(FileType::Symlink) => Err(format!(
-                "{} is a symlink, so the WAL would not be guarded; mount on it instead: \
-                 walguard mount {} --profile postgres",
-                escaped(&wal),
-                shell_word(&self.mount.join(&wal))
-            )),
+            // A refusal would keep the server down at the first boot after its WAL was moved.
+            Ok(FileType::Symlink) => {
+                log::warn!(
+                    "{} is a symlink, so this guard does not cover the WAL; give that its own: \
+                     walguard mount {} --profile postgres",
+                    escaped(&wal),
+                    shell_word(&self.mount.join(&wal))
+                );
+                Ok(())
+            }
             Ok(_) => self.check_cluster(evidence, &wal).or_else(|Doubt(why)| {
                 let wal = self.mount.join(&wal);
                 let why =
@@ -154,10 +162,20 @@ impl Clusters {
 
 /// The WAL directory of the cluster that a file belongs to, going by its path alone.
 pub fn wal_dir_of(path: &Path) -> PathBuf {
-    let is_own =
-        |dir: &&Path| ["pg_wal", "global", "pg_replslot"].iter().any(|name| dir.ends_with(name));
-    let own = path.ancestors().skip(1).find(is_own);
+    let is_own = |dir: &&Path| OWN_DIRS.split(' ').any(|name| dir.ends_with(name));
+    let is_in_database = |dir: &&Path| sys::split(dir).0.ends_with("base") && is_number(dir);
+    let database = path.ancestors().find(is_in_database).and_then(Path::parent);
+    let is_at_top = |it: &&Path| {
+        ["base", "PG_VERSION", "postgresql.conf", "pg_hba.conf"]
+            .iter()
+            .any(|name| it.ends_with(name))
+    };
+    let own = path.ancestors().find(is_own).or(database).or(Some(path).filter(is_at_top));
     own.map(|dir| dir.with_file_name("pg_wal")).unwrap_or_default()
+}
+
+fn is_number(path: &Path) -> bool {
+    sys::split(path).1.to_str().is_some_and(|name| name.parse::<u32>().is_ok())
 }
 
 /// Fails if a segment is another cluster's, about which `control` says nothing.

@@ -5,6 +5,7 @@ mod clusters;
 mod config;
 mod config_files;
 mod control;
+mod data;
 mod data_dir;
 mod names;
 mod question;
@@ -65,6 +66,10 @@ const READERS: &[BuiltIn] = &[
     BuiltIn {
         spec: ReaderSpec { name: "postgres", settings: &["data_dir", "archive", "rebuild_within"] },
         open: |settings, site| Ok(Box::new(wal::Wal::new(settings, site)?)),
+    },
+    BuiltIn {
+        spec: ReaderSpec { name: "postgres-data", settings: &[] },
+        open: |_, _| Ok(Box::new(data::Data)),
     },
     BuiltIn {
         spec: ReaderSpec { name: "postgres-archive", settings: &[] },

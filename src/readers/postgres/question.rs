@@ -200,7 +200,9 @@ impl Question<'_> {
         let data_dir = self.data_dir()?;
         let control = data_dir.control()?;
         match data_dir.ensure_same_since(entry.cause.time) {
-            Err(_) if entry.cause.settled && self.is_common_past(&control) == Some(true) => Ok(()),
+            Err(_) if entry.state.is_settled() && self.is_common_past(&control) == Some(true) => {
+                Ok(())
+            }
             same => same,
         }
     }

@@ -12,7 +12,7 @@ use super::names::{Segment, WalFile};
 use crate::evidence::Evidence;
 use crate::policy::ReaderSettings;
 use crate::policy::units::parse_duration;
-use crate::readers::{Prospect, Rebuild, Subject};
+use crate::readers::{PossibleRebuild, Rebuild, Subject};
 use crate::sys;
 
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -45,12 +45,12 @@ impl Rebuilds {
 
     /// A standby's WAL is on its primary too. A primary is rebuilt only by a rewind, before which
     /// Patroni clears the archiver's list, or by a restore over it.
-    pub fn prospect(
+    pub fn possible_rebuild(
         &self,
         clusters: &Clusters,
         evidence: &Evidence<'_>,
         subject: &Subject<'_>,
-    ) -> Option<Prospect> {
+    ) -> Option<PossibleRebuild> {
         let (path, deleter, wal) =
             (subject.call.path, subject.deleter, wal_dir_of(subject.call.path));
         let was_standby = || {
@@ -64,7 +64,7 @@ impl Rebuilds {
             || data_dir.as_ref().and_then(is_standby).unwrap_or_else(was_standby);
         let is_server = deleter.program().is_some_and(|program| program == "postgres");
         (may_be && !is_server && !self.patience.is_zero())
-            .then(|| Prospect { dir: sys::split(&wal).0.into(), patience: self.patience })
+            .then(|| PossibleRebuild { dir: sys::split(&wal).0.into(), patience: self.patience })
     }
 
     pub fn progress(

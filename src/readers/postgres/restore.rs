@@ -7,6 +7,7 @@ use super::names::WalFile;
 use super::reset;
 use super::wal::Wal;
 use crate::policy::{Op, Truth};
+use crate::quarantine::State;
 use crate::readers::{Judgement, Reader, Restoring, Subject};
 use crate::sys;
 
@@ -28,6 +29,14 @@ pub fn judge(
     if name.ends_with(".conf") {
         return None;
     }
+    // A rewind may have taken a segment from the past that both timelines share.
+    let need = || wal.need(evidence, &Subject::of_entry(entry)).ok().map(|need| need.holds);
+    if entry.state == State::Expected
+        && evidence.root.stat(entry.path()).is_err()
+        && need() == Some(Truth::Yes)
+    {
+        return Some(Judgement::Safe);
+    }
     if let Some(sign) = data_dir.rebuilt_since(entry.cause.time) {
         return Some(Judgement::Harmful(format!(
             "the PostgreSQL cluster has been rebuilt or rewound since ({sign}), and files \
@@ -38,7 +47,7 @@ pub fn judge(
         return Some(judgement);
     }
     data_dir.control().and_then(|_| data_dir.ensure_same_since(entry.cause.time)).ok()?;
-    let need = wal.need(evidence, &Subject::of_entry(entry)).ok()?;
+    let need = need()?;
     if entry.cause.op == Op::Unlink
         && evidence.root.stat(entry.path()).is_ok_and(|live| !entry.is_back_as(&live))
         && data_dir.control().is_ok_and(|control| control.redo.to_string() == name)
@@ -49,5 +58,5 @@ pub fn judge(
     // The server removes what is too old. A spare `.ready` marker, though, can jam the archiver.
     let is_inert = WalFile::parse(name.strip_suffix(".done").unwrap_or(name)).is_some()
         && (dir == Path::new("") || dir.ends_with("pg_wal") || dir.ends_with("archive_status"));
-    (need.holds == Truth::Yes || is_inert).then_some(Judgement::Safe)
+    (need == Truth::Yes || is_inert).then_some(Judgement::Safe)
 }

@@ -11,12 +11,12 @@ use super::data_dir::CONTROL;
 use super::names::{Segment, WalFile};
 use super::question::{Question, STATUS, marker_need};
 use super::rebuild::Rebuilds;
-use super::{reset, slots};
+use super::{data, reset, slots};
 use crate::evidence::{Doubt, Evidence, Site};
 use crate::policy::{Case, Finding, ReaderSettings, Truth};
 use crate::quarantine::Entry;
 use crate::readers::reader::Unknown;
-use crate::readers::{Audit, Prospect, Reader, Rebuild, Subject};
+use crate::readers::{Audit, PossibleRebuild, Reader, Rebuild, Subject};
 use crate::sys;
 
 pub struct Wal {
@@ -113,10 +113,14 @@ impl Reader for Wal {
             (_, Some(_)) => question.archiver_need(),
             (_, None) => return Ok(Finding::no("it is not one of PostgreSQL's WAL files")),
         };
+        let is_left_behind = || match wal.parent() {
+            Some(dir) => data::is_left_behind(evidence, dir),
+            None => question.data_dir().is_ok_and(|data_dir| data_dir.is_retired()),
+        };
         match (finding, subject.entry) {
             (Ok(finding), _) if finding.holds == Truth::No => Ok(finding),
             // That can be taken back, so it settles no alarm.
-            (_, None) if question.data_dir().is_ok_and(|data_dir| data_dir.is_retired()) => {
+            (_, None) if is_left_behind() => {
                 Ok(Finding::no("pg_upgrade has left this cluster behind"))
             }
             (Ok(finding), Some(entry)) => question.ensure_may_return(entry).map(|()| finding),
@@ -135,8 +139,12 @@ impl Reader for Wal {
         reset::new_segment(evidence, entry).into_iter().collect()
     }
 
-    fn may_be_rebuilt(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Prospect> {
-        self.rebuilds.prospect(&self.clusters, evidence, subject)
+    fn may_be_rebuilt(
+        &self,
+        evidence: &Evidence<'_>,
+        subject: &Subject<'_>,
+    ) -> Option<PossibleRebuild> {
+        self.rebuilds.possible_rebuild(&self.clusters, evidence, subject)
     }
 
     fn rebuild(&self, evidence: &Evidence<'_>, path: &Path, then: Timestamp) -> Option<Rebuild> {

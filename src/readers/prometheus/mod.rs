@@ -108,11 +108,9 @@ impl Reader for Wal {
 }
 
 fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
-    let Some(place) = Place::of(restoring.entry.path()) else {
-        return restoring.unless_started(NAME);
-    };
+    let place = Place::of(restoring.entry.path())?;
     let has_head = restoring.evidence.root.stat(place.wal.with_file_name("chunks_head")).is_ok();
-    if !(restoring.policy.profile == NAME || (place.wal.ends_with("wal") && has_head)) {
+    if !(restoring.is_read_by(NAME) || (place.wal.ends_with("wal") && has_head)) {
         return None;
     }
     let is_safe = restoring.is_free() && restoring.is_watched();
@@ -127,6 +125,6 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
             escaped(path)
         ))),
         _ if has_begun_again => None,
-        _ => restoring.doubt_of_foreign_files().or(is_safe.then_some(Judgement::Safe)),
+        _ => is_safe.then_some(Judgement::Safe),
     }
 }

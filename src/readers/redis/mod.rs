@@ -1,6 +1,7 @@
 //! Redis 7 and Valkey: the append-only file is in parts, and a manifest beside them lists those
 //! that the next start will load.
 
+mod dump;
 mod manifest;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,10 @@ const READERS: &[BuiltIn] = &[
     BuiltIn {
         spec: ReaderSpec { name: "redis-orphans", settings: &[] },
         open: |_, _| Ok(Box::new(Orphans)),
+    },
+    BuiltIn {
+        spec: ReaderSpec { name: "redis-dump", settings: &[] },
+        open: |_, _| Ok(Box::new(dump::Dumps)),
     },
 ];
 

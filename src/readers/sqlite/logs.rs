@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::frames::Commits;
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::Finding;
-use crate::quarantine::{Entry, Tier};
+use crate::quarantine::Entry;
 use crate::readers::{Reader, Subject, head};
 use crate::sys::Stat;
 use crate::text::escaped;
@@ -66,22 +66,19 @@ impl Reader for Logs {
         finding.map_err(|error| Doubt::unreadable(path, &error))
     }
 
-    /// Nothing in a log says which state of its database it belongs to. So it goes back only to a
-    /// database that nobody but the log's own connection has touched.
+    /// A connection opens its database before it looks for a log. A copier does not.
     fn serves(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<bool> {
-        let entry = subject.entry.filter(|entry| entry.tier == Tier::Unsafe)?;
-        // Connections must share this file too. If none has it any more, the next one resets it.
-        let Some((_, path)) = Log::at(entry.path()) else { return Some(true) };
-        let is_untouched = || {
-            let (log, database) = (stored(evidence, entry)?, evidence.root.stat(path).ok()?);
-            let is_in_use = log.modified() > entry.cause.time;
-            Some(
-                database.changed() <= entry.cause.time
-                    || (is_in_use && database.born() <= log.born()),
-            )
-        };
-        Some(is_untouched() == Some(true) && !was_replaced(evidence, entry, path))
+        let path = subject.call.path.as_os_str().as_bytes();
+        let database = OsStr::from_bytes(&path[..path.iter().rposition(|&byte| byte == b'-')?]);
+        let is_open =
+            evidence.root.stat(database).is_ok_and(|stat| subject.deleter.has_open(&stat));
+        Some(is_open && subject.entry?.is_unsafe())
     }
+}
+
+/// Whether its connection has gone on writing to it in quarantine.
+pub fn is_in_use(evidence: &Evidence<'_>, log: &Entry) -> bool {
+    stored(evidence, log).is_some_and(|it| it.modified() > log.cause.time)
 }
 
 /// Whether the database was deleted or copied over while this log was beside it, as when a backup
@@ -90,11 +87,10 @@ pub fn was_replaced(evidence: &Evidence<'_>, log: &Entry, database: &Path) -> bo
     let made = stored(evidence, log).map(|it| it.modified().min(log.cause.time));
     let versions = evidence.quarantine.map(|it| it.versions(database)).unwrap_or_default();
     let is_another = |stat: Stat| stat.born() > made && made.is_some();
-    evidence.root.stat(database).is_ok_and(|stat| {
-        is_another(stat)
-            || evidence.history.is_some_and(|it| it.has_foreign_files())
-            || versions.iter().any(|it| Some(it.cause.time) >= made)
-    })
+    evidence
+        .root
+        .stat(database)
+        .is_ok_and(|stat| is_another(stat) || versions.iter().any(|it| Some(it.cause.time) >= made))
 }
 
 fn stored(evidence: &Evidence<'_>, entry: &Entry) -> Option<Stat> {

@@ -20,7 +20,18 @@ pub fn judge(restoring: &Restoring<'_>) -> Option<Judgement> {
     let was_cut_short = restoring.is_unsafe()
         && ((restoring.has_crashed)() || (restoring.is_needed_by)(logs::NAME));
     let shown = escaped(path);
-    Some(if log == Log::Journal && !(was_cut_short && since_written.is_positive()) {
+    let is_replaced = logs::was_replaced(&restoring.evidence, entry, path);
+    // Only the log's own connection can have written to the database since.
+    let is_current = restoring.is_unsafe()
+        && logs::is_in_use(&restoring.evidence, entry)
+        && if log == Log::Wal {
+            restoring.is_read_by(logs::NAME)
+        } else {
+            (restoring.is_needed_by)(logs::NAME)
+        };
+    Some(if is_current && !is_replaced {
+        Judgement::Intact
+    } else if log == Log::Journal && !(was_cut_short && since_written.is_positive()) {
         match since_written < LONGEST_SYNC {
             true => Judgement::Harmful(format!(
                 "it is the journal of a transaction that has ended, and SQLite would roll {shown} back with it"
@@ -30,7 +41,7 @@ pub fn judge(restoring: &Restoring<'_>) -> Option<Judgement> {
                 format!("if its transaction has ended, SQLite would roll {shown} back with it"),
             ),
         }
-    } else if logs::was_replaced(&restoring.evidence, entry, path) {
+    } else if is_replaced {
         let why = format!("{shown} has been replaced, and SQLite would apply this to the new one");
         Judgement::Doubtful(path.into(), why)
     } else {

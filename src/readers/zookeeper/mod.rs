@@ -111,9 +111,15 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     let Restoring { entry, evidence, .. } = restoring;
     let (dir, name) = sys::split(entry.path());
     position(name.to_str()?)?;
+    // The server refuses to start with logs among its snapshots once they have a directory apart.
+    if let Some(moved) = super::launch::moved(restoring, &["dataDir", "dataLogDir"]) {
+        return Some(moved);
+    }
     // With none of its files left, the member may be about to be rebuilt.
     evidence.names(dir, "").ok()?.iter().find_map(|name| position(name.to_str()?))?;
-    let is_same_life = !restoring.has_started && conflicting_files(evidence, entry).is_none();
+    let is_same_life = !restoring.has_started
+        && !entry.incident().is_move()
+        && conflicting_files(evidence, entry).is_none();
     (is_same_life && (restoring.is_needed_by)(ZooKeeper::NAME)).then_some(Judgement::Safe)
 }
 

@@ -60,7 +60,7 @@ impl Archive {
             let entries = evidence.quarantine.map(|it| it.versions(&path)).unwrap_or_default();
             if entries
                 .iter()
-                .any(|it| !it.cause.meant && sweep::is_same(subject, &it.incident().who))
+                .any(|it| it.state.is_unexplained() && sweep::is_same(subject, &it.incident().who))
             {
                 starts.insert(start);
             } else if segment.follows(start) {
@@ -124,9 +124,9 @@ impl Reader for Archive {
         let Some(recovering_for) = sweep::recovering_for(subject) else { return Some(false) };
         // Removing a short copy is how a jammed archiver is freed.
         let is_short = Segment::parse(name).is_some() && !entry.size.is_power_of_two();
-        let went_meanwhile =
-            !entry.cause.meant && age(subject.call.now, entry.cause.time) < recovering_for;
-        let is_wanted = match entry.tier {
+        let went_meanwhile = entry.state.is_unexplained()
+            && age(subject.call.now, entry.cause.time) < recovering_for;
+        let is_wanted = match entry.tier() {
             Tier::Unsafe => true,
             Tier::Routine => went_meanwhile && contents::segment_of(name).is_some(),
         };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use super::Engine;
+use crate::engine::Engine;
 use crate::quarantine::Entry;
 use crate::sys;
 

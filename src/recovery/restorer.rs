@@ -5,16 +5,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Volume;
+use rustix::fs::RenameFlags;
+
 use super::hold::Hold;
-use super::reclaim::Need;
-use super::transaction::{self, Transaction};
-use crate::backing::CACHE_TIME;
-use crate::engine::{Obstacle, occupant};
+use super::{Obstacle, occupant};
+use crate::backing::{CACHE_TIME, Name};
 use crate::fault;
-use crate::quarantine::{Entry, Event, Incident, Record, Staged, Transfer};
+use crate::identity::Actor;
+use crate::quarantine::{Entry, Event, Incident, Move, Record, Staged, Transfer};
 use crate::sys::attrs::{self, SetTime};
 use crate::sys::{self, Dir, Stat, creds};
+use crate::volume::reclaim::Reclaim;
+use crate::volume::transaction::{self, Transaction};
+use crate::volume::{Volume, observe};
 
 /// One run of restores.
 pub struct Restorer<'a> {
@@ -105,7 +108,7 @@ impl<'a> Restorer<'a> {
                 && root.subdir(path).and_then(|dir| dir.is_empty()).is_ok_and(|is_empty| !is_empty);
             quarantine.is_current(entry) && is_same && !has_filled
         };
-        let committed = tx.commit_exclusively(Need::Reserve, is_ready, || {
+        let committed = tx.commit_exclusively(Reclaim::Reserve, is_ready, || {
             let parent = self.rebuild(entry, parent_path).map_err(Obstacle::into_io)?;
             if let Some(live) = occupant.filter(|_| is_back) {
                 return self.merge(entry, &live, replace).map_err(Obstacle::into_io);
@@ -160,7 +163,7 @@ impl<'a> Restorer<'a> {
         };
         let moved = transaction::run(volume, |tx| {
             tx.depend_on(path);
-            tx.commit_exclusively(Need::Reserve, || true, move_in)
+            tx.commit_exclusively(Reclaim::Reserve, || true, move_in)
         })?;
         if let Some((displaced, stat)) = moved {
             volume.observed.listings.note(path, false);
@@ -169,6 +172,32 @@ impl<'a> Restorer<'a> {
             self.note_displaced(&displaced, &stat);
         }
         Ok(())
+    }
+
+    /// Renames a directory, with the leases in it. Only an empty directory gives way.
+    pub fn move_directory(&mut self, Move { from, to }: &Move) -> io::Result<()> {
+        let (volume, (source, old_name), (target, name)) =
+            (self.volume, sys::split(from), sys::split(to));
+        self.changed.extend([source.into(), target.into()]);
+        let (backing, source, dir) =
+            (&volume.backing, self.root().subdir(source)?, self.root().subdir(target)?);
+        let at = Name { parent: backing.node_of(Stat::of(&dir)?.ino), dir, name };
+        let (stat, replaced) = (source.stat(old_name)?, at.dir.find(name)?);
+        self.has_displaced_cached = true;
+        transaction::run(volume, |tx| {
+            [from, to].into_iter().for_each(|path| tx.depend_on(path));
+            let leased = tx.engine.leased_below(from, to, Actor::default())?;
+            let rename = || {
+                source.rename(old_name, &at.dir, name, RenameFlags::empty())?;
+                replaced.inspect(|it| observe::deleted(volume, it, false));
+                backing.moved(stat.ino, true, Some(&at))
+            };
+            tx.commit_exclusively(Reclaim::Reserve, || true, rename)?;
+            volume.observed.history.moved_aside.add(leased)?;
+            observe::renamed(volume, &tx.engine, &[(&stat, from, to)]);
+            observe::name_gone(volume, &tx.engine, from, false);
+            Ok(())
+        })
     }
 
     fn note_displaced(&mut self, entry: &Entry, stat: &Stat) {
@@ -205,7 +234,7 @@ impl<'a> Restorer<'a> {
         if let Some(dir) = self.root().subdir(path).ok().filter(|_| self.is_trusted) {
             return Ok(dir);
         }
-        let (quarantine, folder) = (&self.volume.quarantine, entry.folder.path(entry.tier));
+        let (quarantine, folder) = (&self.volume.quarantine, entry.folder.path());
         let (mut dir, mut so_far) = (self.root().clone(), PathBuf::new());
         for name in path {
             so_far.push(name);
@@ -243,7 +272,6 @@ impl<'a> Restorer<'a> {
         let changed = self.changed.iter().filter_map(|path| self.root().stat(path).ok());
         changed.for_each(|stat| self.volume.invalidate(stat.ino));
         self.volume.quarantine.reconsider();
-        self.volume.outwait_absences();
         // Telling the kernel of a name takes the directory's lock, and a worker that is killed
         // while waiting for that would never finish dying.
         if self.has_displaced_cached && self.volume.is_mounted() {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::backing::{Caller, Opener};
+use crate::backing::{Caller, Handle, Opener};
 use crate::memory::{Memory, Region, Table};
 use crate::quarantine::Who;
 use crate::sys::proc::{self, MemoryFile, Task, TaskFile};
@@ -33,6 +33,13 @@ pub struct Actor {
     pub id: u64,
     /// The calling process, which may be a child of the actor's first.
     pub process: u32,
+}
+
+impl Actor {
+    /// Whoever opened it.
+    pub fn of(handle: &Handle) -> Self {
+        Self { id: handle.info.opener.tag, process: handle.info.opener.process }
+    }
 }
 
 pub struct Actors {

@@ -5,16 +5,18 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Volume;
 use super::hold::Hold;
-use super::reclaim::{self, Need};
-use super::restore::Restorer;
-use crate::engine::{Fate, Obstacle, Plan};
+use super::restorer::Restorer;
+use super::{Action, Obstacle, Plan};
 use crate::error::{Cannot, Error, Result, fail};
 use crate::policy::{Op, is_drill};
-use crate::quarantine::{Cause, Entry, Event, Origin, Receipt, Record, RestoreId, Tier, Who};
+use crate::quarantine::{
+    Cause, Change, Entry, Event, Origin, Receipt, Record, RestoreId, Tier, Who,
+};
 use crate::sys::{Errno, Space, creds};
 use crate::text::{self, escaped};
+use crate::volume::Volume;
+use crate::volume::reclaim::{self, Reclaim};
 
 pub struct Job<'a> {
     pub plan: &'a Plan,
@@ -25,7 +27,7 @@ pub struct Job<'a> {
     pub replace: bool,
     /// For an undo: the restore, and an earlier attempt that was cut short.
     pub undoes: Option<(&'a Receipt, Option<&'a Receipt>)>,
-    /// For a heal: who is starting.
+    /// For a heal: who needs the files.
     pub healer: Option<&'a Who>,
 }
 
@@ -57,7 +59,7 @@ impl Job<'_> {
         mut report: impl FnMut(&Arc<Entry>, std::result::Result<(), Obstacle>),
     ) -> Result<Option<RestoreId>> {
         let (plan, quarantine) = (self.plan, &volume.quarantine);
-        if plan.restored().next().is_none() && plan.set_aside.is_empty() {
+        if plan.restored().next().is_none() && plan.set_aside.is_empty() && plan.moves.is_empty() {
             return Ok(None);
         }
         self.require_own_files()?;
@@ -70,18 +72,16 @@ impl Job<'_> {
         }
         let mut receipt = self.receipt(volume, &hold).cannot("look at the tree")?;
         let save = |receipt: &Receipt| {
-            reclaim::retry(volume, Need::Reserve, || quarantine.home.save_receipt(receipt))
+            reclaim::retry(volume, Reclaim::Reserve, || quarantine.home.save_receipt(receipt))
         };
         // A restore that only fills gaps must work on the fullest disk.
         let may_go_unrecorded =
             self.force || (plan.displaced.is_empty() && plan.endangered.is_empty());
+        let is_drill = plan.restored().all(|it| is_drill(it.path()))
+            && (plan.set_aside.is_empty() && plan.moves.is_empty());
         let is_recorded = match save(&receipt) {
             // `undo` must still find the operator's own last restore.
-            Ok(())
-                if plan.restored().all(|it| is_drill(it.path())) && plan.set_aside.is_empty() =>
-            {
-                quarantine.home.remove_receipt(&receipt).is_err()
-            }
+            Ok(()) if is_drill => quarantine.home.remove_receipt(&receipt).is_err(),
             Err(error) if may_go_unrecorded => {
                 log::warn!("a restore cannot be recorded, so it cannot be undone: {error}");
                 false
@@ -100,19 +100,25 @@ impl Job<'_> {
             let moved = restorer.set_aside(incident, path).map_err(Obstacle::into_io);
             moved.cannot(format_args!("move {} out of the way", escaped(path)))
         });
+        let cleared = cleared.and_then(|()| {
+            plan.moves.iter().try_for_each(|it| {
+                count += 1;
+                restorer.move_directory(it).cannot(format_args!("move {} back", escaped(&it.from)))
+            })
+        });
         let reword = |record| match self.healer {
             Some(who) => Record { event: Event::Heal, who: Some(who.clone()), ..record },
             None => record,
         };
         let mut is_whole = cleared.is_ok();
-        for (entry, fate) in plan.steps.iter().filter(|_| cleared.is_ok()) {
-            if *fate == Fate::Restore {
+        for (entry, action) in plan.steps.iter().filter(|_| cleared.is_ok()) {
+            if *action == Action::Restore {
                 let result = restorer.restore(entry, self.replace, reword);
                 (count, is_whole) = (count + u64::from(result.is_ok()), is_whole && result.is_ok());
                 report(entry, result);
-            } else if *fate == Fate::HandOn {
-                let moved = reclaim::retry(volume, Need::Reserve, || {
-                    quarantine.hold(entry, (hold.id, hold.time))
+            } else if *action == Action::KeepHeld {
+                let moved = reclaim::retry(volume, Reclaim::Reserve, || {
+                    quarantine.change(entry, Change::Hold(hold.id), hold.time)
                 });
                 is_whole &= moved.map(|moved| hold.journal(&moved)).is_ok();
             }
@@ -121,7 +127,10 @@ impl Job<'_> {
         cleared?;
         // An undo that has not got through stays open, so that running it again finishes it.
         if is_recorded && (is_whole || self.undoes.is_none()) {
-            receipt.held = Some(quarantine.all(|it| it.folder.held_for == Some(hold.id)).len());
+            let holds_any =
+                !(plan.displaced.is_empty() && plan.endangered.is_empty()) || self.undoes.is_some();
+            let held = || quarantine.all(|it| it.folder.held_for == Some(hold.id)).len();
+            receipt.held = Some(if holds_any { held() } else { 0 });
             let _ = save(&receipt);
         }
         self.journal(volume, &receipt, count);
@@ -176,6 +185,7 @@ impl Job<'_> {
             undoes,
             arrivals,
             incidents,
+            moves: self.plan.moves.clone(),
             is_heal: self.healer.is_some(),
             held: None,
         })

@@ -1,19 +1,21 @@
 //! Planning a restore. Readers say what they know. For the rest, it matters whether anything has
 //! started or been written since the delete.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Engine, Fate, Obstacle, Plan, Sources, best_version, occupant};
-use crate::evidence::{Actor, Holding};
-use crate::policy::{Kind, Safety, Truth};
-use crate::quarantine::{self, Entry, Tier};
+use super::{Action, Obstacle, Plan, best_version, occupant};
+use crate::engine::{Engine, Sources};
+use crate::evidence::Holding;
+use crate::identity::{Actor, Role};
+use crate::policy::{Safety, Truth};
+use crate::quarantine::{self, Entry, EntryId, Incident, Note, State};
 use crate::readers::{self, Judgement, Restoring, Subject};
 use crate::sys::{self, Stat, proc};
 use crate::text::{self, escaped};
@@ -21,17 +23,23 @@ use crate::text::{self, escaped};
 /// How far a file's times can lag behind the clock.
 const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
 
-/// What the operator has asked for, beside the entries.
+/// What is asked for, beside the entries.
 #[derive(Clone, Copy)]
-pub struct Wish<'a> {
+pub struct RestoreRequest<'a> {
     pub replace: bool,
     /// Whether an entry was chosen by its id or its exact path.
     pub is_named: &'a dyn Fn(&Entry) -> bool,
+    /// For a lookup: the entries that a rule is sure the daemon needs now, whatever it has written.
+    pub needed: Option<&'a FxHashSet<EntryId>>,
 }
 
-impl Wish<'_> {
+impl RestoreRequest<'_> {
     /// All that it takes to put whole incidents back.
-    pub const WHOLE: Self = Self { replace: true, is_named: &|_| false };
+    pub const WHOLE: Self = Self { replace: true, is_named: &|_| false, needed: None };
+
+    fn is_needed(&self, entry: &Entry) -> bool {
+        self.needed.is_some_and(|needed| needed.contains(&entry.id))
+    }
 }
 
 /// Makes any number of plans from one look at the tree.
@@ -42,7 +50,7 @@ pub struct Planner<'a> {
     written: OnceCell<Vec<(PathBuf, Stat)>>,
     /// With nothing mounted: by inode, a process that has it open for writing.
     writers: OnceCell<FxHashMap<u64, u32>>,
-    is_hasty: bool,
+    notes: RefCell<FxHashMap<(Arc<str>, Note), Option<PathBuf>>>,
 }
 
 /// The entries of one plan that no reader or archive lease speaks for.
@@ -61,7 +69,7 @@ impl<'a> Planner<'a> {
             horizon,
             written: OnceCell::new(),
             writers: OnceCell::new(),
-            is_hasty: false,
+            notes: RefCell::default(),
         }
     }
 
@@ -72,104 +80,106 @@ impl<'a> Planner<'a> {
         Self::new(engine, entries.into_iter().map(|it| it.cause.time).min().unwrap_or(engine.now))
     }
 
-    /// For the call that is making an entry: it looks at no other file, and waits for nothing.
-    pub fn hasty(engine: &'a Engine<'a>) -> Self {
-        Self { written: Vec::new().into(), is_hasty: true, ..Self::new(engine, engine.now) }
-    }
-
-    pub fn plan(&self, mut entries: Vec<Arc<Entry>>, wish: Wish<'_>) -> io::Result<Plan> {
+    pub fn plan(
+        &self,
+        mut entries: Vec<Arc<Entry>>,
+        request: RestoreRequest<'_>,
+    ) -> io::Result<Plan> {
         entries.sort_by(|a, b| (a.path(), a.order()).cmp(&(b.path(), b.order())));
         let mut plan = Plan::default();
         for versions in entries.chunk_by(|a, b| a.path() == b.path()) {
-            self.choose(&mut plan, versions, wish);
+            self.choose(&mut plan, versions, request);
         }
         let restored: Vec<Arc<Entry>> = plan.restored().cloned().collect();
         let mut exposed = Exposed::default();
         plan.is_vouched_for = true;
         for entry in restored.iter().filter(|entry| !entry.is_dir) {
-            self.judge(&mut plan, entry, &mut exposed);
-            self.clear_conflicts(&mut plan, entry, wish)?;
+            self.judge(&mut plan, entry, request, &mut exposed);
+            self.clear_conflicts(&mut plan, entry, request)?;
         }
+        self.judge_incidents(&mut plan, request);
         self.judge_since(&mut plan, &exposed)?;
         self.judge_writers(&mut plan);
         Ok(plan)
     }
 
-    /// Gives each version of one path its fate.
-    fn choose(&self, plan: &mut Plan, versions: &[Arc<Entry>], wish: Wish<'_>) {
-        let never = &self.engine.rules.policy.restore.never;
+    /// Gives each version of one path its action.
+    fn choose(&self, plan: &mut Plan, versions: &[Arc<Entry>], request: RestoreRequest<'_>) {
         let Sources { backing, cluster, observed, .. } = self.engine.sources;
         // Nothing would warn that old settings have replaced new ones.
         let is_superseded = |entry: &Entry| {
-            entry.tier == Tier::Routine
-                && self.engine.rules.policy.disregards(entry.path())
+            self.engine.rules.policy.disregards(entry.path())
                 && backing.root.stat(entry.path()).is_ok_and(|live| !entry.is_back_as(&live))
         };
         // A single host would not have kept it, and a stale lock or journal can do harm.
         let is_ignored = |entry: &Entry| {
-            (cluster.is_some() && entry.tier == Tier::Routine && entry.cause.leases.is_empty())
+            (cluster.is_some() && !entry.is_unsafe() && entry.cause.leases.is_empty())
                 && (!entry.is_held() && self.engine.rules.policy.quarantine.ignores(entry.path()))
         };
         // Whatever came after it is only what the cut had left.
         let is_first_cut = |entry: &&Arc<Entry>| {
-            entry.tier == Tier::Unsafe
+            entry.is_unsafe()
                 && entry.cause.op.is_in_place()
                 && observed.history.last_activity().is_some_and(|last| last <= entry.cause.time)
         };
         let left_out = |entry: &Entry| match () {
-            () if (wish.is_named)(entry) => None,
+            () if (request.is_named)(entry) => None,
             () if entry.is_displaced() && entry.folder.held_for.is_some() => {
                 Some("it is held for `walguard undo`")
             }
+            () if self.engine.rules.policy.never_restores(entry.path()) => {
+                Some("the policy has it under [restore] never")
+            }
+            () if request.is_needed(entry) => None,
             () if self.is_daemons_own(entry) => Some("the daemon deleted it in its normal work"),
             () if is_ignored(entry) => Some("the policy has it under [quarantine] ignore"),
             () if is_superseded(entry) => Some("a newer file has its name"),
-            () if never.iter().any(|it| it.matches(entry.path())) => {
-                Some("the policy has it under [restore] never")
-            }
             () => None,
         };
-        let rank = |entry: &Arc<Entry>| (!entry.is_displaced(), entry.tier == Tier::Unsafe);
+        let rank = |entry: &Arc<Entry>| (!entry.is_displaced(), entry.size > 0, entry.is_unsafe());
         let candidates = versions.iter().filter(|entry| left_out(entry).is_none());
         let best = || best_version(candidates.clone(), rank, |entry| &entry.incident().id);
         let chosen = candidates.clone().find(is_first_cut).or_else(best);
         if let Some(entry) = chosen {
-            let fate = self.make_way(plan, entry, wish);
-            plan.steps.push((entry.clone(), fate));
+            let action = self.make_way(plan, entry, request);
+            plan.steps.push((entry.clone(), action));
         }
         for entry in versions.iter().filter(|it| chosen.is_none_or(|chosen| chosen.id != it.id)) {
             let why = left_out(entry).unwrap_or("another version was chosen");
             let why = format!("{why}; for this one, use --id {}", entry.id);
-            plan.steps.push((entry.clone(), Fate::Leave(why)));
+            plan.steps.push((entry.clone(), Action::Leave(why)));
         }
     }
 
     /// A daemon that makes one mistake goes on deleting what it should, in the same incident. Where
     /// it is trusted by name, a routine verdict says too little to tell the two apart.
     fn is_daemons_own(&self, entry: &Entry) -> bool {
-        let program = entry.incident().who.program.as_ref();
-        let readers = || self.engine.rules.policy.rules.iter().filter_map(|rule| rule.reader());
-        // A backup tool renames its files into place, so it is never seen to commit.
-        let is_read_for = readers().any(|reader| program == reader);
-        self.engine.sources.quarantine.is_pinned(entry)
-            && readers().next().is_some()
-            && (is_read_for || self.engine.is_daemon(program))
-            && !self.engine.rules.policy.trusts(program)
+        let (engine, policy) = (self.engine, &self.engine.rules.policy);
+        engine.sources.quarantine.is_pinned(entry)
+            && policy.has_reader()
+            && engine.role_behind(entry.incident()) == Role::Daemon
+            && !policy.trusts(entry.incident().who.program.as_ref())
     }
 
-    fn make_way(&self, plan: &mut Plan, entry: &Entry, wish: Wish<'_>) -> Fate {
-        match occupant(&self.engine.sources.backing.root, entry, wish.replace) {
+    fn make_way(&self, plan: &mut Plan, entry: &Entry, request: RestoreRequest<'_>) -> Action {
+        match occupant(&self.engine.sources.backing.root, entry, request.replace) {
             Ok(Some(live)) if !entry.is_back_as(&live) => {
                 plan.displaced.insert(entry.path().into(), live);
             }
             Err(Obstacle::Parent(file)) if plan.displaced.contains_key(&file) => {}
-            Err(obstacle) => return Fate::Blocked(obstacle.to_string()),
+            Err(obstacle) => return Action::Blocked(obstacle.to_string()),
             Ok(_) => {}
         }
-        Fate::Restore
+        Action::Restore
     }
 
-    fn judge(&self, plan: &mut Plan, entry: &Entry, exposed: &mut Exposed) {
+    fn judge(
+        &self,
+        plan: &mut Plan,
+        entry: &Entry,
+        request: RestoreRequest<'_>,
+        exposed: &mut Exposed,
+    ) {
         let (Sources { site, backing, observed, .. }, path) = (self.engine.sources, entry.path());
         let (evidence, policy) = (self.engine.evidence(), &self.engine.rules.policy);
         let has_crashed = &|| {
@@ -182,13 +192,36 @@ impl<'a> Planner<'a> {
             finding.holds == Truth::Yes
         };
         let has_started = observed.history.last_start() > Some(entry.cause.time);
-        let restoring =
-            Restoring { entry, evidence, site, policy, has_crashed, is_needed_by, has_started };
+        let role = self.engine.role_behind(entry.incident());
+        // Beside a mistake, it may be part of that.
+        let was_let_go = role == Role::Daemon
+            && entry.state == State::Routine
+            && !(self.engine.sources.quarantine.is_pinned(entry) || request.is_needed(entry));
+        let restoring = Restoring {
+            entry,
+            evidence,
+            site,
+            policy,
+            has_crashed,
+            is_needed_by,
+            has_started,
+            was_let_go,
+        };
         let judgement = readers::judge_restore(&restoring);
         let live = plan.displaced.get(path).copied();
         let is_vouched_for =
             matches!(judgement, Some(Judgement::Safe | Judgement::Intact)) && live.is_none();
         plan.is_vouched_for &= is_vouched_for && matches!(judgement, Some(Judgement::Safe));
+        let is_archived = self.engine.is_archived(entry);
+        if was_let_go && !is_archived && !matches!(judgement, Some(Judgement::Safe)) {
+            let why = "the daemon deleted it in its normal work, and may have no place for it now";
+            plan.risk(Safety::Overtaken, || format!("{}: {why}", escaped(path)));
+        }
+        let why_stale =
+            self.why_stale(entry, role).filter(|_| !matches!(judgement, Some(Judgement::Reverts)));
+        if let Some(why) = why_stale.filter(|why| !plan.reasons.contains(why)) {
+            plan.risk(Safety::Overtaken, || why);
+        }
         match judgement {
             Some(Judgement::Reverts) => return,
             Some(Judgement::Harmful(why)) => {
@@ -213,34 +246,91 @@ impl<'a> Planner<'a> {
         if entry.cause.overwritten {
             plan.risk(Safety::Overtaken, || format!("{} {OVERWRITTEN}", escaped(path)));
         }
-        let is_new = |live: Stat| !(self.is_hasty || observed.history.is_as_left(path, &live));
+        let is_new = |live: Stat| !observed.history.is_as_left(path, &live);
         if live.is_some_and(is_new) && !policy.disregards(path) {
             plan.risk(Safety::Overtaken, || format!("{} is another file now", escaped(path)));
         }
         // It is in its place already, under another link.
         let is_back = live.is_none() && backing.root.stat(path).is_ok();
-        if !(is_vouched_for || is_back || self.is_archived(entry)) {
+        let is_needed = request.is_needed(entry) && plan.safety == Safety::Safe;
+        if !(is_vouched_for || is_back || is_archived || is_needed) {
             exposed.since = exposed.since.into_iter().chain([entry.cause.time]).min();
         }
     }
 
-    /// An archive only grows, so its later files say nothing against its earlier ones.
-    fn is_archived(&self, entry: &Entry) -> bool {
-        let policy = &self.engine.rules.policy;
-        let covering = policy.rules.iter().filter(|it| it.captures(entry.path(), false).is_some());
-        let kinds: Vec<Option<Kind>> = match &entry.cause.leases[..] {
-            [] => covering.map(|rule| Some(rule.kind)).collect(),
-            names => names.iter().map(|name| Some(policy.rule(name)?.kind)).collect(),
+    /// The path that a note on this incident is about.
+    pub(super) fn note_on(&self, incident: &Incident, note: Note) -> Option<PathBuf> {
+        let read = || self.engine.sources.quarantine.note_on(&incident.id, note);
+        self.notes.borrow_mut().entry((incident.id.clone(), note)).or_insert_with(read).clone()
+    }
+
+    /// What has happened since its incident that the files do not show, as escaped text.
+    fn why_stale(&self, entry: &Entry, deleter: Role) -> Option<String> {
+        let has = |note| self.note_on(entry.incident(), note).is_some();
+        // Mending a file in place is how the daemon's own mistake is answered.
+        let (is_own, is_patched) = (deleter == Role::Daemon, has(Note::Patched));
+        let why = if self.is_in_archive(entry) {
+            return None;
+        } else if has(Note::Placed) || (is_patched && !is_own) {
+            "other files have been put here since the daemon last ran, as from a backup"
+        } else if entry.state == State::DeletedAgain && is_own && !is_patched {
+            "the daemon deleted these again after they were put back, and would do so once more; \
+             find the cause in its log, and mend that first"
+        } else if has(Note::ClockWentBack) {
+            "the clock has gone back since the delete, so what was written since cannot be told"
+        } else {
+            return None;
         };
-        entry.cause.archived
-            || (!kinds.is_empty() && kinds.iter().all(|kind| *kind == Some(Kind::Archive)))
+        Some(why.into())
+    }
+
+    /// Whether DIR is an archive that no daemon starts on. Others put files there all day.
+    pub(super) fn is_in_archive(&self, entry: &Entry) -> bool {
+        self.engine.rules.policy.start.when.is_empty() && self.engine.is_archived(entry)
+    }
+
+    /// A daemon needs all that an incident took. One that runs has not missed what it does not seek.
+    fn judge_incidents(&self, plan: &mut Plan, request: RestoreRequest<'_>) {
+        let Sources { backing, quarantine, .. } = self.engine.sources;
+        let mut selected = FxHashMap::<&str, u64>::default();
+        plan.steps.iter().for_each(|(it, _)| *selected.entry(&it.incident().id).or_default() += 1);
+        let incidents: BTreeMap<&str, &Incident> =
+            plan.restored().map(|it| (&*it.incident().id, &**it.incident())).collect();
+        let gone = incidents.values().filter_map(|it| self.note_on(it, Note::Missing));
+        let mut lacks: Vec<_> = gone.map(|path| (path, "is gone for good")).collect();
+        let is_partial = |(id, _): (&&str, _)| selected[id] < quarantine.count_entries(id);
+        if request.needed.is_none() && incidents.iter().any(is_partial) {
+            let planned: FxHashSet<&Path> = plan.steps.iter().map(|(it, _)| it.path()).collect();
+            let is_left = |entry: &Entry| {
+                incidents.contains_key(&*entry.incident().id)
+                    && !planned.contains(entry.path())
+                    && self.engine.matters(entry)
+                    && !self.is_daemons_own(entry)
+                    && (entry.is_unsafe() || backing.root.stat(entry.path()).is_err())
+            };
+            let left = quarantine.all(is_left).into_iter();
+            lacks.extend(left.map(|it| (it.path().into(), "is not selected")));
+        }
+        let blocked = plan.steps.iter().filter(|(_, action)| matches!(action, Action::Blocked(_)));
+        let blocked = blocked.filter(|(it, _)| incidents.contains_key(&*it.incident().id));
+        lacks.extend(blocked.map(|(it, _)| (it.path().into(), "cannot be put back")));
+        for (path, why) in lacks {
+            plan.risk(Safety::Incomplete, || {
+                format!("{} went in the same incident, and {why}", escaped(&path))
+            });
+        }
     }
 
     /// Sets aside what the daemon has made for want of this entry.
-    fn clear_conflicts(&self, plan: &mut Plan, entry: &Entry, wish: Wish<'_>) -> io::Result<()> {
+    fn clear_conflicts(
+        &self,
+        plan: &mut Plan,
+        entry: &Entry,
+        request: RestoreRequest<'_>,
+    ) -> io::Result<()> {
         let (engine, root) = (self.engine, &self.engine.sources.backing.root);
         for path in engine.rules.readers.conflicting_files(&engine.evidence(), entry) {
-            if !wish.replace {
+            if !request.replace {
                 let (entry, path) = (escaped(entry.path()), escaped(&path));
                 plan.risk(Safety::Harmful, || {
                     format!(
@@ -268,7 +358,7 @@ impl<'a> Planner<'a> {
         let mut later = written.iter().filter(|(_, stat)| stat.written() > first);
         if let Some((path, _)) = later.next() {
             plan.risk(Safety::Overtaken, || were_written(path, later.count(), "the delete"));
-        } else if !self.is_hasty && observed.history.last_activity() > Some(first) {
+        } else if observed.history.last_activity() > Some(first) {
             let why = "a file here has been renamed, or opened for writing, since the delete";
             plan.risk(Safety::Overtaken, || why.into());
         }
@@ -307,7 +397,7 @@ impl<'a> Planner<'a> {
 
     /// A writer would go on committing into the displaced file, where the daemon never looks.
     pub(super) fn judge_writers(&self, plan: &mut Plan) {
-        let displaced = plan.displaced.iter().filter(|(_, stat)| stat.is_file() && !self.is_hasty);
+        let displaced = plan.displaced.iter().filter(|(_, stat)| stat.is_file());
         let mut open = displaced.filter_map(|(path, stat)| Some((path, self.writer_of(stat)?)));
         if let Some((path, writer)) = open.next() {
             let why = format!(
@@ -352,16 +442,14 @@ pub(super) fn were_written(path: &Path, others: usize, since: &str) -> String {
     format!("{} {others} been written since {since}", escaped(path))
 }
 
-impl Engine<'_> {
-    /// How an entry's bytes differ from those that the daemon had at the delete, if that is known.
-    pub fn caveat(&self, entry: &Entry) -> Option<String> {
-        if entry.cause.overwritten {
-            return Some(format!("it {OVERWRITTEN}"));
-        }
-        let stat = self.sources.quarantine.home.dir.stat(entry.stored()).ok()?;
-        // A copy is made a moment after its time, and has the original's.
-        let is_own_inode = stat.born() <= Some(entry.cause.time);
-        (stat.is_file() && is_own_inode && stat.modified().min(stat.changed()) > entry.cause.time)
-            .then(|| "it was written to after it was saved, and has those writes too".into())
+/// How an entry's bytes differ from those that the daemon had at the delete, if that is known.
+pub fn caveat(engine: &Engine<'_>, entry: &Entry) -> Option<String> {
+    if entry.cause.overwritten {
+        return Some(format!("it {OVERWRITTEN}"));
     }
+    let stat = engine.sources.quarantine.home.dir.stat(entry.stored()).ok()?;
+    // A copy is made a moment after its time, and has the original's.
+    let is_own_inode = stat.born() <= Some(entry.cause.time);
+    (stat.is_file() && is_own_inode && stat.modified().min(stat.changed()) > entry.cause.time)
+        .then(|| "it was written to after it was saved, and has those writes too".into())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Safety;
-use crate::quarantine::{Entry, Incident};
+use crate::quarantine::{Entry, Incident, Move};
 use crate::sys::Stat;
 
 const REASONS_GIVEN: usize = 3;
@@ -18,13 +18,15 @@ pub struct Plan {
     /// Why it has that safety, as escaped text.
     pub reasons: Vec<String>,
     /// By path, so parents come first.
-    pub steps: Vec<(Arc<Entry>, Fate)>,
+    pub steps: Vec<(Arc<Entry>, Action)>,
     /// What goes into quarantine before any step, each with the incident that it will belong to.
     pub set_aside: BTreeMap<PathBuf, Arc<Incident>>,
     /// Those, and whatever has an entry's name.
     pub displaced: BTreeMap<PathBuf, Stat>,
     /// Files that stay, and that the daemon may then damage. Each is copied first.
     pub endangered: BTreeMap<PathBuf, Stat>,
+    /// The directories that are renamed.
+    pub moves: Vec<Move>,
     /// Readers know that the daemon takes every file back.
     pub is_vouched_for: bool,
     /// The only harm is that a file to be displaced is open for writing.
@@ -33,10 +35,10 @@ pub struct Plan {
 
 /// The texts are escaped.
 #[derive(Clone, PartialEq)]
-pub enum Fate {
+pub enum Action {
     Restore,
     /// A copy of a file that has not changed. It stays held, for the undo's own undo.
-    HandOn,
+    KeepHeld,
     /// It is rightly left alone.
     Leave(String),
     Blocked(String),
@@ -59,14 +61,14 @@ pub struct Summary {
 
 impl Plan {
     pub fn restored(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.steps.iter().filter(|(_, fate)| *fate == Fate::Restore).map(|(entry, _)| entry)
+        self.steps.iter().filter(|(_, action)| *action == Action::Restore).map(|(entry, _)| entry)
     }
 
     pub fn summary(&self) -> Summary {
         Summary {
             safety: self.safety,
             reasons: self.reasons.clone(),
-            restores: self.restored().count() as u64,
+            restores: (self.restored().count() + self.moves.len()) as u64,
             displaces: self.displaced.len() as u64,
             keeps: self.endangered.len() as u64,
             keeps_bytes: self.endangered.values().map(Stat::allocated).sum(),

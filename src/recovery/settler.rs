@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Volume, reclaim};
 use crate::quarantine::{Entry, Tier};
 use crate::sys::{self, sched};
 use crate::text::escaped;
+use crate::volume::{Volume, reclaim};
 
 /// The time for settling in each round of chores.
 const TURN: Duration = Duration::from_millis(20);
@@ -53,7 +53,7 @@ fn settle(volume: &Volume, entry: &Entry) -> io::Result<()> {
     if let Some(why) = volume.engine().why_settled(entry)
         && volume.quarantine.is_current(entry)
         && !volume.restoring.contains(&entry.id)
-        && sys::optional(reclaim::dismiss(volume, entry, Some(&why)))?.is_some()
+        && sys::optional(reclaim::end_alarm(volume, entry, Some(&why)))?.is_some()
     {
         log::info!("the alarm for {} has settled: {why}", escaped(entry.path()));
         volume.quarantine.reconsider();

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fate, Plan, Summary};
+use super::{Action, Plan, Summary};
 use crate::policy::Safety;
-use crate::quarantine::Tier;
 use crate::text::{escaped, shell_word};
 
 /// The field names are the public JSON.
@@ -31,17 +30,17 @@ impl Advice {
     /// `selection` is the arguments that pick the plan's entries.
     pub fn new(plan: &Plan, dir: &Path, selection: &str) -> Self {
         let (summary, arguments) = (plan.summary(), format!("{} {selection}", shell_word(dir)));
-        let alarmed = plan.steps.iter().filter(|(entry, _)| entry.tier == Tier::Unsafe);
-        let leaves = alarmed.clone().filter_map(|(entry, fate)| match fate {
-            Fate::Leave(why) | Fate::Blocked(why) => {
+        let alarmed = plan.steps.iter().filter(|(entry, _)| entry.is_unsafe());
+        let leaves = alarmed.clone().filter_map(|(entry, action)| match action {
+            Action::Leave(why) | Action::Blocked(why) => {
                 Some(format!("{}: {why}", escaped(entry.path())))
             }
-            Fate::Restore | Fate::HandOn => None,
+            Action::Restore | Action::KeepHeld => None,
         });
         let (leaves, r#unsafe) = (leaves.take(3).collect(), alarmed.clone().count() as u64);
         let helps = match r#unsafe {
             0 => summary.restores > 0,
-            _ => alarmed.into_iter().any(|(_, fate)| *fate == Fate::Restore),
+            _ => alarmed.into_iter().any(|(_, action)| *action == Action::Restore),
         };
         let replace = if summary.displaces > 0 { " --replace" } else { "" };
         Self {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::reclaim::Need;
-use super::{Counter, Volume, transaction};
-use crate::engine::Obstacle;
+use super::Obstacle;
 use crate::policy::Op;
 use crate::quarantine::{Cause, Entry, Event, Incident, Model, NewEntry, Origin, Receipt};
-use crate::quarantine::{Record, RestoreId, Tier};
+use crate::quarantine::{Record, RestoreId, State, Tier};
 use crate::sys::{self, Dir, Stat, creds};
+use crate::volume::reclaim::Reclaim;
+use crate::volume::{Counter, Volume, transaction};
 
 /// Makes the entries of one restore or undo.
 pub struct Hold<'a> {
@@ -47,15 +47,11 @@ impl<'a> Hold<'a> {
         let origin = self.origins.as_ref().and_then(|origins| origins.get(path));
         let (tier, incident, cause) = match origin.filter(|(origin, _)| origin.ino == live.ino) {
             Some(&(origin, incident)) => (origin.tier, incident, origin.cause.clone()),
-            None => (
-                Tier::Routine,
-                incident,
-                Cause { meant: true, ..Cause::new(Op::Displace, self.time) },
-            ),
+            None => (Tier::Routine, incident, Cause::new(Op::Displace, self.time)),
         };
         let model = Model { root: &self.volume.backing.root, parent: Some(parent), version: None };
         NewEntry {
-            tier,
+            state: State::held_in(tier),
             incident,
             path,
             is_dir: live.is_dir(),
@@ -84,7 +80,7 @@ impl<'a> Hold<'a> {
         let new = self.entry(incident, path, &Stat::of(&file)?, &parent);
         let entry = transaction::run(volume, |tx| {
             let entry = tx.copy(&new, &file, creds::me())?;
-            tx.commit(Need::Nothing, || Ok(entry.clone()))
+            tx.commit(Reclaim::Nothing, || Ok(entry.clone()))
         })?;
         volume.counts.add(Counter::Copies, 1);
         self.journal(&entry);

@@ -6,11 +6,12 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::planner::were_written;
-use super::{Fate, Plan, Planner, Sources};
+use super::{Action, Plan, Planner};
+use crate::engine::Sources;
 use crate::policy::Safety;
-use crate::quarantine::{Origin, Receipt};
+use crate::quarantine::{Move, Origin, Receipt};
 use crate::sys::Stat;
-use crate::text;
+use crate::text::{self, escaped};
 
 impl Planner<'_> {
     /// `begun` is an undo of the same restore that was cut short.
@@ -41,9 +42,16 @@ impl Planner<'_> {
             }
         }
 
+        for Move { from, to } in receipt.moves.iter().filter(|it| root.stat(&it.to).is_ok()) {
+            if root.find(from)?.is_some() {
+                plan.risk(Safety::Harmful, || format!("{} is another file now", escaped(from)));
+            }
+            plan.moves.push(Move { from: to.clone(), to: from.clone() });
+        }
+
         let mut rolls_back = None;
         for entry in held {
-            let (path, mut fate) = (entry.path(), Fate::Restore);
+            let (path, mut action) = (entry.path(), Action::Restore);
             match root.find(path)?.filter(|live| !entry.is_back_as(live)) {
                 // Between two files, the name is never absent.
                 Some(live) if plan.displaced.contains_key(path) && !live.is_dir() => {
@@ -53,7 +61,7 @@ impl Planner<'_> {
                 Some(live) => {
                     let kept = quarantine.home.dir.stat(entry.stored())?;
                     if entry.is_displaced() && (kept.size, kept.mtime) == (live.size, live.mtime) {
-                        fate = Fate::HandOn;
+                        action = Action::KeepHeld;
                     } else {
                         plan.displaced.insert(path.into(), live);
                         rolls_back = Some(entry.incident().clone());
@@ -61,7 +69,7 @@ impl Planner<'_> {
                 }
                 None => {}
             }
-            plan.steps.push((entry, fate));
+            plan.steps.push((entry, action));
         }
 
         let mut written = self.written_since(receipt.time)?;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Instant;
 
-use super::{Volume, awaiting, reclaim};
-use crate::engine::Outlook;
+use crate::engine::RebuildStatus;
 use crate::evidence::{Awaited, MovedFile};
 use crate::policy::Verdict;
 use crate::quarantine::{Event, Record, Tier};
 use crate::sys;
 use crate::text::{self, escaped, shell_word};
+use crate::volume::{Volume, awaiting, reclaim};
 
 pub fn review(volume: &Volume) -> io::Result<()> {
     let (engine, quarantine) = (volume.engine(), &volume.quarantine);
@@ -29,11 +29,11 @@ pub fn review(volume: &Volume) -> io::Result<()> {
             !awaited.is_raised
                 && home.is_ok_and(|it| it.born().is_some_and(|born| born <= awaited.since))
         };
-        match engine.outlook(&awaited) {
-            Outlook::Rebuilt(sign) => settle(volume, &awaited, &sign)?,
-            Outlook::NoRebuild => raise(volume, key),
-            Outlook::Waiting if is_healed() => continue,
-            Outlook::Waiting => {}
+        match engine.rebuild_status(&awaited) {
+            RebuildStatus::Rebuilt(sign) => settle(volume, &awaited, &sign)?,
+            RebuildStatus::NoRebuild => raise(volume, key),
+            RebuildStatus::Waiting if is_healed() => continue,
+            RebuildStatus::Waiting => {}
         }
         if is_over() {
             awaiting::end(volume, key, Verdict::Routine);
@@ -65,7 +65,7 @@ fn raise(volume: &Volume, key: u64) {
     log::warn!(
         "no rebuild has followed the unsafe incident {incident}; run `walguard check {dir}`"
     );
-    volume.hooks.get().inspect(|hooks| (hooks.alarm)(&record));
+    volume.alarm(&record);
 }
 
 fn settle(volume: &Volume, awaited: &Awaited, sign: &str) -> io::Result<()> {
@@ -80,7 +80,7 @@ fn settle(volume: &Volume, awaited: &Awaited, sign: &str) -> io::Result<()> {
             && !engine.is_taken(&entry)
         {
             count +=
-                u64::from(sys::optional(reclaim::dismiss(volume, &entry, Some(sign)))?.is_some());
+                u64::from(sys::optional(reclaim::end_alarm(volume, &entry, Some(sign)))?.is_some());
         }
     }
     if count > 0 {

@@ -1,0 +1,196 @@
+//! Noting what others than the daemon put into DIR. An edit is no accident, and a copy is no data.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::FileType;
+
+use super::Volume;
+use crate::backing::{Caller, Handle, Name};
+use crate::identity::{Actor, Role, Utility};
+use crate::policy::Policy;
+use crate::quarantine::{self, Incident, Note};
+use crate::sys::{self, Stat};
+
+/// What compressors and editors leave beside a file. None takes the place of any.
+fn is_by_product(path: &Path) -> bool {
+    let name = sys::split(path).1.to_string_lossy();
+    [".gz", ".bz2", ".xz", ".lz4", ".zst", ".swp", "~"].iter().any(|end| name.ends_with(end))
+        || (name.starts_with("sed") && name.len() == "sedXXXXXX".len())
+}
+
+fn is_editor(volume: &Volume, policy: &Policy, actor: Actor, path: &Path) -> bool {
+    let identity = volume.observed.identity(policy);
+    !(identity.may_be_daemon(actor)
+        || policy.disregards(path)
+        || is_by_product(path)
+        || identity.is_run_by_daemon(actor))
+}
+
+/// `is_data` means that the daemon could take it for its own, so that it bears on later deletes too.
+fn note(volume: &Volume, note: Note, path: &Path, is_data: bool) {
+    if is_data {
+        volume.observed.history.note_foreign_files(volume.now());
+    }
+    volume.catch_up();
+    volume.quarantine.add_note_to_alarms(note, path);
+}
+
+/// The files in DIR are the daemon's own again.
+fn daemon_runs(volume: &Volume) {
+    if volume.observed.history.has_foreign_files() {
+        volume.observed.history.note_own_files();
+        volume.observed.edits.bytes.store(0, Relaxed);
+    }
+}
+
+/// A backup may be put in place first, and the logs that do not belong with it be deleted afterwards.
+pub fn alarmed(volume: &Volume, incident: &Incident, path: &Path) {
+    let (rules, observed) = (volume.rules(), &volume.observed);
+    if observed.identity(&rules.policy).role(&incident.who.program) == Role::Daemon {
+        daemon_runs(volume);
+    } else if rules.watches.knows_daemon && observed.history.has_foreign_files() {
+        volume.quarantine.add_note(&incident.id, Note::Placed, path);
+    }
+}
+
+pub fn opened(volume: &Volume, handle: &Handle) {
+    let (Volume { backing, observed, .. }, info) = (volume, &handle.info);
+    if !(info.writes() || observed.history.has_copies()) {
+        return;
+    }
+    let (policy, actor) = (&volume.rules().policy, Actor::of(handle));
+    let (identity, path) = (observed.identity(policy), || backing.path(info.node).ok());
+    if identity.may_be_daemon(actor) {
+        if let Some(path) = observed.history.has_copies().then(path).flatten() {
+            observed.history.copy_above(&path).inspect(|copy| observed.history.forget_copy(copy));
+        }
+        if info.writes() {
+            daemon_runs(volume);
+        }
+    } else if let Some(path) = info.writes().then(path).flatten()
+        // A shell opens the log that it hands to the daemon in this way.
+        && (policy.covers(&path) || !info.appends())
+        && identity.program(actor) != "touch"
+        && is_editor(volume, policy, actor, &path)
+        && let Ok(stat) = handle.file().and_then(Stat::of)
+    {
+        observed.edits.open.insert(handle.id, stat);
+    }
+}
+
+pub fn synced(volume: &Volume, handle: &Handle) {
+    if volume.observed.history.has_foreign_files()
+        && volume.observed.identity(&volume.rules().policy).may_be_daemon(Actor::of(handle))
+    {
+        daemon_runs(volume);
+    }
+}
+
+/// This reads nothing in `/proc`, since the process may be in `exec`.
+pub fn closed(volume: &Volume, handle: &Handle) {
+    let edits = &volume.observed.edits;
+    if let Some(before) = edits.open.get(&handle.id).map(|stat| *stat)
+        && let Ok(after) = handle.file().and_then(Stat::of)
+        && after.size > 0
+        && (after.size, after.mtime) != (before.size, before.mtime)
+        && let Ok(path) = volume.backing.path(handle.info.node)
+    {
+        edits.open.remove(&handle.id);
+        let is_data = volume.rules().policy.covers(&path);
+        edits.bytes.fetch_add(if is_data { after.size } else { 0 }, Relaxed);
+        let what = if after.size == before.size { Note::Patched } else { Note::Placed };
+        note(volume, what, &path, is_data);
+    }
+}
+
+/// How much data others have put here since the daemon last ran, or are putting here now.
+pub fn bytes_placed(volume: &Volume) -> u64 {
+    let (Volume { backing, observed, .. }, rules) = (volume, volume.rules());
+    let open: Vec<_> = observed.edits.open.iter().map(|it| (*it.key(), it.size)).collect();
+    let growth = |(id, before): (u64, u64)| {
+        let handle = backing.handles.get(id).ok()?;
+        backing.path(handle.info.node).ok().filter(|path| rules.policy.covers(path))?;
+        handle.file().and_then(Stat::of).ok()?.size.checked_sub(before)
+    };
+    observed.edits.bytes.load(Relaxed) + open.into_iter().filter_map(growth).sum::<u64>()
+}
+
+pub fn cut(volume: &Volume, actor: Actor, path: &Path) {
+    let policy = &volume.rules().policy;
+    if is_editor(volume, policy, actor, path) {
+        note(volume, Note::Cut, path, policy.covers(path));
+    }
+}
+
+/// A file, a directory or a link has been made.
+pub fn named(volume: &Volume, caller: &Caller, at: &Name<'_>, stat: &Stat) {
+    let rules = volume.rules();
+    let is_link = stat.kind == FileType::Symlink || stat.has_other_names();
+    if (is_link || rules.watches.starts)
+        && let Ok(path) = volume.backing.path_of(at)
+    {
+        let actor = volume.observed.actors.of(caller.thread);
+        note_if_copy(volume, actor, &path);
+        if is_link && is_editor(volume, &rules.policy, actor, &path) {
+            note(
+                volume,
+                Note::Placed,
+                &path,
+                stat.kind == FileType::Symlink || rules.policy.covers(&path),
+            );
+        }
+    }
+}
+
+pub fn renamed(volume: &Volume, actor: Actor, stat: &Stat, (from, to): (&Path, &Path)) {
+    let (rules, history) = (volume.rules(), &volume.observed.history);
+    history.forget_copy(to);
+    if history.copy_above(from).is_some() {
+        note_if_copy(volume, actor, to);
+    }
+    if rules.watches.starts && volume.observed.identity(&rules.policy).may_be_daemon(actor) {
+        rules.readers.note_use(&volume.engine().evidence(), to);
+    }
+    let takes_a_place = || {
+        volume.quarantine.unsafe_paths_below(to).next().is_some()
+            || history.moved_aside.all().iter().any(|(_, file)| file.was.starts_with(to))
+    };
+    if is_editor(volume, &rules.policy, actor, to) && (!stat.is_dir() || takes_a_place()) {
+        note(volume, Note::Placed, to, stat.is_dir() || rules.policy.covers(to));
+    }
+}
+
+/// What `cp` and its kin put under a new name, beside a daemon that lacks nothing, is a copy until
+/// the daemon opens it.
+fn note_if_copy(volume: &Volume, actor: Actor, path: &Path) {
+    let (Volume { quarantine, observed, .. }, rules) = (volume, volume.rules());
+    let program = observed.identity(&rules.policy).program(actor);
+    if rules.watches.starts
+        && rules.watches.knows_daemon
+        && Utility::of(&program) == Some(Utility::Copier)
+        && observed.history.copy_above(path).is_none()
+        && !(quarantine.has_unsafe() || quarantine.may_have_any_at(path))
+        && observed.history.moved_aside.is_empty()
+        && !volume.engine().is_allowed_for(Some(actor))
+        && (observed.history.last_start().is_some() || had_files_at_first(volume))
+    {
+        observed.history.note_copy(path);
+    }
+}
+
+/// What fills an empty DIR is the daemon's data, and no copy of it.
+fn had_files_at_first(volume: &Volume) -> bool {
+    let (root, started) = (&volume.backing.root, volume.now() - volume.clock.started.elapsed());
+    let is_older = |(name, _): &(OsString, bool)| {
+        name != quarantine::NAME
+            && name != "lost+found"
+            && root.stat(name).is_ok_and(|it| it.born().is_some_and(|born| born < started))
+    };
+    *volume
+        .observed
+        .edits
+        .had_files
+        .get_or_init(|| root.list().unwrap_or_default().iter().any(is_older))
+}
