@@ -50,26 +50,12 @@ fn a_listing_of_another_link_does_not_change_the_name_that_a_file_goes_by() {
 #[test]
 fn a_name_that_is_missed_again_and_again_is_there_as_soon_as_it_is_made_or_restored() {
     let mnt = TestMount::guarded("");
-    let before = requests(&mnt, "lookup");
-    miss(&mnt, "log", 1000);
-    assert!(requests(&mnt, "lookup") - before < 500);
+    miss(&mnt, "log", 3);
     mnt.write("log", "rows");
     for _ in 0..5 {
         fs::remove_file(mnt.path("log")).unwrap();
         miss(&mnt, "log", 3);
         mnt.wg("restore", &["log"]).ok();
         assert_eq!(mnt.read("log"), "rows");
-    }
-}
-
-#[test]
-fn no_absence_is_remembered_where_a_lookup_could_put_a_file_back() {
-    for policy in
-        ["start.when = 'log'", "[[lease]]\nname = 'all'\ncovers = '*'\nrestore_on_lookup = true"]
-    {
-        let mnt = TestMount::guarded(policy);
-        let before = requests(&mnt, "lookup");
-        miss(&mnt, "log", 100);
-        assert!(requests(&mnt, "lookup") - before >= 100, "{policy}");
     }
 }

@@ -197,10 +197,9 @@ fn any_name_goes_through_and_stays_inert_text() {
     assert!(mnt.paths("unsafe").contains(&"line\nbreak/line\nbreak".to_owned()));
 
     let log = mnt.log();
-    let commands: Vec<&str> =
-        log.lines().filter_map(|line| line.split("to put it back: ").nth(1)).collect();
-    assert_eq!(commands.len(), names.len());
-    mnt.sh(&commands.join("\n")).ok();
+    let check = log.lines().find_map(|line| line.split("; run `").nth(1)?.strip_suffix('`'));
+    mnt.sh(check.unwrap()).exits(1).says("8 unsafe entries");
+    mnt.restore_as_check_says();
     for name in names.map(OsStr::from_bytes) {
         assert_eq!(fs::read(mnt.path(name).join(name)).unwrap(), name.as_bytes());
     }

@@ -39,11 +39,16 @@ fn entries_expire_unless_a_lease_or_an_unsafe_entry_keeps_them() {
     wait_for("the late lease's entry to expire", || mnt.paths("routine") == ["beside"]);
     assert_eq!(mnt.paths("unsafe"), ["needed.tmp"]);
     mnt.wg("lease release", &[&needed]).ok();
+    // Once this later entry has expired, the sweeper has been past the others.
+    mnt.sh("touch last; rm last").ok();
+    wait_for("the last to expire", || mnt.paths("routine") == ["beside"]);
+    assert_eq!(mnt.paths("unsafe"), ["needed.tmp"], "its time counts from the end of its alarm");
+    mnt.wg("dismiss", &["--all"]).ok();
     wait_for("the incident to expire", || mnt.list().is_empty());
 }
 
 #[test]
-fn max_size_evicts_the_oldest_routine_entries_and_never_an_unsafe_one() {
+fn max_size_evicts_the_oldest_routine_entries_and_no_part_of_an_incident_with_an_alarm() {
     let mnt = TestMount::guarded("[quarantine]\nmax_size = '1MiB'");
     mnt.lease("needed*");
     mnt.sh("file() { head -c $2 /dev/urandom > $1; }
@@ -52,7 +57,7 @@ fn max_size_evicts_the_oldest_routine_entries_and_never_an_unsafe_one() {
         .ok();
     wait_for("the oldest to go", || mnt.paths("routine") == ["2", "3", "beside"]);
     mnt.sh("head -c 2M /dev/urandom > needed2; rm needed2").ok();
-    wait_for("every routine entry to go", || mnt.paths("routine").is_empty());
+    wait_for("all to go but the incident's own", || mnt.paths("routine") == ["beside"]);
     assert_eq!(mnt.paths("unsafe"), ["needed", "needed2"]);
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::{EntryView, MovedDir, moved};
-use crate::cluster::{Cluster, ClusterState};
+use crate::cluster::ClusterState;
 use crate::error::{Cannot, Result};
 use crate::policy::Safety;
 use crate::quarantine::{Entry, Tier};
@@ -64,7 +64,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
         awaiting_rebuild: rebuilds::awaited_entries(volume),
         archive: audit::run(volume),
         first_needed: entries.first().and_then(|entry| volume.engine().why_needed(entry)),
-        cluster: volume.sources().cluster.map(Cluster::state),
+        cluster: volume.hosts.state(),
     })
 }
 

@@ -10,7 +10,7 @@ use crate::volume::settings::{change_leases, journal_end_with_host};
 /// Returns how many leases have ended with it.
 pub fn forget(volume: &Volume, name: &str) -> Result<usize> {
     let (sources, shown) = (volume.sources(), escaped(name));
-    let Some(cluster) = sources.cluster else {
+    let Some(cluster) = volume.hosts.cluster() else {
         fail!("{} does not belong to a cluster", escaped(&sources.site.dir))
     };
     let hosts = cluster.hosts_afresh().cannot("list the hosts")?;

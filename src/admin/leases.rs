@@ -43,7 +43,7 @@ pub fn take(volume: &Volume, mut lease: Lease, ttl: Option<Duration>) -> Result<
         (lease.glob, lease.moves) = (reach.glob.clone(), reach.symlinks.clone());
     }
     (lease.taken, lease.expires) = (volume.now(), end_of(volume, ttl)?);
-    (lease.host, lease.lapsed) = (volume.sources().cluster.map(|it| it.host.clone()), false);
+    (lease.host, lease.lapsed) = (volume.hosts.name().map(String::from), false);
     change_leases(volume, |leases| leases.put(&lease)).cannot("store the lease")?;
     journal_lease(volume, &lease, "taken");
     // The search can be long, and so comes when the lease is in force.

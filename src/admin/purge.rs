@@ -67,8 +67,8 @@ pub fn dismiss(volume: &Volume, selection: &Selection, answer: &mut Answer<'_>) 
 
 pub fn purge(volume: &Volume, request: &Purge, answer: &mut Answer<'_>) -> Result<Purged> {
     let &Purge { ref selection, free, dry_run, .. } = request;
-    let Sources { quarantine, cluster, .. } = volume.sources();
-    if let (Some(cluster), Some(Authority::Operator)) = (cluster, request.authority()) {
+    let Sources { quarantine, hosts, .. } = volume.sources();
+    if let (Some(cluster), Some(Authority::Operator)) = (hosts.cluster(), request.authority()) {
         cluster.require_etcd().map_err(|why| {
             Error::Failed(format!(
                 "nothing is purged, because {why}; if that cannot wait, add --without-etcd, which cannot know what other hosts have open"

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::select::select;
 use super::{Answer, EntryView, Selection, moved};
-use crate::cluster::{Cluster, ClusterState};
+use crate::cluster::ClusterState;
 use crate::engine::Sources;
 use crate::error::{Cannot, Result};
 use crate::policy::Mode;
@@ -91,7 +91,7 @@ pub fn log(volume: &Volume, mut position: Position, answer: &mut Answer<'_>) -> 
 }
 
 pub fn state(volume: &Volume) -> Result<State> {
-    let Sources { site, backing, quarantine, leases, observed, cluster } = volume.sources();
+    let Sources { site, backing, quarantine, leases, observed, hosts } = volume.sources();
     let indexing = !quarantine.scanned.is_over_by(Instant::now() + STATUS_PATIENCE);
     upkeep::measure_open_entries(volume);
     // Counted on both sides of the totals, since a wipe or its settling may be under way.
@@ -135,6 +135,6 @@ pub fn state(volume: &Volume) -> Result<State> {
         copies: volume.counts.get(Counter::Copies),
         healed: volume.counts.get(Counter::Healed),
         large_listings: observed.listings.large_reads.load(Relaxed),
-        cluster: cluster.map(Cluster::state),
+        cluster: hosts.state(),
     })
 }

@@ -60,7 +60,7 @@ impl EntryView {
             }
         }
         let path = entry.path().as_os_str();
-        let founder = || Some(volume.sources().cluster?.membership.founder.clone());
+        let founder = || Some(volume.hosts.cluster()?.membership.founder.clone());
         Self {
             id: entry.id.to_string(),
             path: readable(path),

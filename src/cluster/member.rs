@@ -99,12 +99,6 @@ impl Cluster {
         self.replica.table.clone()
     }
 
-    /// Afterwards this host has each change of a lease whose command had returned, etcd or no etcd.
-    pub fn refresh_leases(&self) {
-        // With no room for a permit, the logs are read all the same.
-        let _ = self.replica.permit();
-    }
-
     /// Tells the hosts that have no etcd of a change of a lease, if that has failed before.
     pub fn announce_arrears(&self) -> io::Result<()> {
         self.replica.announce_arrears()

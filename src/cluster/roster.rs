@@ -121,7 +121,7 @@ impl Cluster {
     }
 
     /// What such a host has open is not known.
-    pub fn has_cut_off_host(&self) -> bool {
+    pub(super) fn has_cut_off_host(&self) -> bool {
         // Its session lasts for some seconds after it has noticed.
         let has_noticed = |it: &Seen| it.state == HostState::Up && it.card.etcd.is_none();
         self.hosts.lock().values().any(|host| host.state == HostState::CutOff || has_noticed(host))
@@ -162,7 +162,7 @@ impl Cluster {
         Ok(self.survey()?.into_iter().map(|(name, host)| (name, host.state)).collect())
     }
 
-    pub fn state(&self) -> ClusterState {
+    pub(super) fn view(&self) -> ClusterState {
         // A guard answers from memory, even while the filesystem does not.
         let hosts = Some(self.hosts.lock().clone()).filter(|hosts| !hosts.is_empty());
         let hosts = hosts.unwrap_or_else(|| self.survey().unwrap_or_default());

@@ -74,7 +74,7 @@ impl Cluster {
 
     /// Returns once the other hosts' facts are current, above all those of this inode. It gives up
     /// on a host that is silent, and does nothing without etcd.
-    pub fn confirm(&self, ino: u64) {
+    pub(super) fn ask_others(&self, ino: u64) {
         let last_unanswered = self.unanswered.load(Relaxed);
         // One that is paused would otherwise hold up each call for as long as its session lasts.
         let others = |state: &State| {

@@ -23,7 +23,7 @@ pub enum Authority {
 
 impl Cluster {
     /// As far as the watch has shown.
-    pub fn is_sweeper(&self) -> bool {
+    pub(super) fn has_turn(&self) -> bool {
         let is_ours = |revision| revision == self.turn.load(Relaxed);
         self.link.look(|it| {
             it.etcd.is_ok() && it.keys.get(keys::SWEEPER).is_some_and(|key| is_ours(key.revision))
@@ -35,8 +35,7 @@ impl Cluster {
         let (holder, session) =
             self.link.look(|it| (it.keys.get(keys::SWEEPER).cloned(), it.session));
         let is_free = holder.as_ref().is_none_or(|holder| holder.value == self.host);
-        let Some(session) =
-            session.filter(|_| is_free && self.is_connected() && !self.is_sweeper())
+        let Some(session) = session.filter(|_| is_free && self.is_connected() && !self.has_turn())
         else {
             return Ok(());
         };
@@ -51,7 +50,7 @@ impl Cluster {
     }
 
     /// A permit to destroy under, with a linearizable read of etcd since it was made.
-    pub fn clear(&self, authority: Authority) -> io::Result<Arc<Permit>> {
+    pub(super) fn clear(&self, authority: Authority) -> io::Result<Arc<Permit>> {
         let permit = self.quarantine.spending_reserve(|| self.replica.permit());
         let (permit, started) = (permit?, Instant::now());
         if authority == Authority::WithoutEtcd {

@@ -79,7 +79,7 @@ fn describe(volume: &Volume, record: &Record) -> serde_json::Value {
     let restore = incident.map(|id| format!("walguard restore {dir} --incident {id}"));
     json!({
         "dir": readable(&volume.sources().site.dir),
-        "host": volume.sources().cluster.map(|cluster| &cluster.host),
+        "host": volume.hosts.name(),
         "event": record.event,
         "incident": incident.unwrap_or_default(),
         "id": record.id,

@@ -19,9 +19,9 @@ const STAGING_EVERY: u64 = 3600;
 pub fn start(volume: &Arc<Volume>) -> io::Result<()> {
     let start = |name, work: fn(&Volume, &Cluster)| {
         let volume = volume.clone();
-        spawn(name, move || volume.sources().cluster.into_iter().for_each(|it| work(&volume, it)))
+        spawn(name, move || volume.hosts.cluster().into_iter().for_each(|it| work(&volume, it)))
     };
-    if volume.sources().cluster.is_none() {
+    if volume.hosts.cluster().is_none() {
         return Ok(());
     }
     start("etcd", |volume, cluster| {

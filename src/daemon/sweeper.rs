@@ -79,7 +79,7 @@ pub fn watch_archives(volume: &Volume) {
 
 /// After the unmount, when nothing is open any more.
 pub fn finish(volume: &Volume) {
-    if let Some(cluster) = volume.sources().cluster {
+    if let Some(cluster) = volume.hosts.cluster() {
         let _ = sharing::publish(volume, cluster);
         Failure::default().note("tell the other hosts of the unmount", cluster.stop());
     }

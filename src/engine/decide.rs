@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::facts::FileFacts;
 use super::{Decision, DestructiveOp, Engine, Sources};
 use crate::backing::NodeId;
-use crate::cluster::Cluster;
 use crate::evidence::Link;
 use crate::identity::Role;
 use crate::policy::{Effect, Kind, LeaseMatch, Op, Rule, RuleReport, Verdict, is_drill};
@@ -19,7 +18,7 @@ const MAX_ROUTINE_COPY: u64 = 64 << 20;
 impl Engine<'_> {
     /// For an unlink, an rmdir, or a file that is renamed over.
     pub fn decide_delete(&self, op: DestructiveOp) -> io::Result<Decision> {
-        let Sources { quarantine, observed, cluster, .. } = self.sources;
+        let Sources { quarantine, observed, hosts, .. } = self.sources;
         let facts = FileFacts::of_op(self, &op);
         let mut leases = self.leases_on(&op, &facts);
         let has_other_name = !leases.is_empty() && observed.links.count(quarantine, &op.stat) > 1;
@@ -29,7 +28,7 @@ impl Engine<'_> {
         // A copy would miss the later commits of a daemon that has it open.
         let needs_copy = has_other_name && !leases.is_empty() && !facts.has_writer();
         // Another host could put a file into a directory while it moves. Only a real rmdir sees that.
-        let needs_copy = needs_copy || (cluster.is_some() && op.stat.is_dir());
+        let needs_copy = needs_copy || (hosts.is_shared() && op.stat.is_dir());
         let ends_at_close = |lease: &LeaseMatch| {
             lease.holder.is_none()
                 && self.rules.policy.rule(&lease.name).is_some_and(|rule| rule.needs_holder())
@@ -51,7 +50,7 @@ impl Engine<'_> {
         op: &DestructiveOp,
         node: NodeId,
     ) -> io::Result<(Vec<PathBuf>, Option<Decision>)> {
-        let Sources { backing, quarantine, observed, .. } = self.sources;
+        let Sources { backing, quarantine, observed, hosts, .. } = self.sources;
         let (hint, at) = (backing.path(node).ok(), |path| DestructiveOp { path, ..op.clone() });
         let names = observed.links.of(&backing.root, quarantine, &op.stat, hint.as_deref())?;
         let paths: Vec<PathBuf> = names.into_iter().map(|link| link.path).collect();
@@ -63,13 +62,14 @@ impl Engine<'_> {
         let strength = |leases: &[LeaseMatch]| leases.iter().map(|lease| lease.effect).max();
         let strongest = live.chain(saved).max_by_key(|(leases, _)| strength(leases));
         // A cut cannot be taken back, and another host may have the file open or be leasing it.
-        let may_be_needed = |it: &Cluster| op.stat.size <= MAX_ROUTINE_COPY || !it.is_connected();
-        let is_wanted =
-            || self.sources.cluster.is_some_and(may_be_needed) || self.is_worth_a_copy(op, node);
+        let may_be_needed = || op.stat.size <= MAX_ROUTINE_COPY || !hosts.is_in_touch();
+        let is_wanted = || (hosts.is_shared() && may_be_needed()) || self.is_worth_a_copy(op, node);
         let at_stake = strongest.filter(|(leases, _)| !leases.is_empty() || is_wanted());
-        // The daemon goes on working in a deleted file, and the file as it leaves it is the true one.
-        let is_at_work =
-            paths.is_empty() && op.actor.is_some_and(|it| self.identity().may_be_daemon(it));
+        // The daemon goes on working in a deleted file, and a reader judges that as it is left.
+        let is_at_work = paths.is_empty()
+            && self.rules.policy.has_reader()
+            && op.actor.is_some_and(|it| self.identity().may_be_daemon(it))
+            && !quarantine.of_inode(op.stat.ino).iter().any(|entry| self.is_taken(entry));
         let decide = |(leases, op)| match self.decision(op, leases) {
             it if is_at_work => Decision { verdict: Verdict::Routine, is_expected: true, ..it },
             decision => decision,
@@ -99,7 +99,7 @@ impl Engine<'_> {
         let has_room = || self.sources.quarantine.has_room(&policy.quarantine, op.stat.allocated());
         let verdict = policy.verdict(&op.case(self.now), &leases, has_room);
         let is_short_lived =
-            verdict == Verdict::Passed && self.sources.cluster.is_some() && !self.is_observing();
+            verdict == Verdict::Passed && self.sources.hosts.is_shared() && !self.is_observing();
         let expects = |lease: &LeaseMatch| {
             lease.holder.is_none()
                 && policy.rule(&lease.name).is_some_and(|rule| !rule.expected_by.is_empty())

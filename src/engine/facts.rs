@@ -89,13 +89,12 @@ impl<'a> FileFacts<'a> {
         })
     }
 
-    /// Has the other hosts send what they know, once for a call. Returns whether there are any.
+    /// Has the other hosts send what they know, once for a call. Returns whether this is a call.
     fn confirm(&self) -> bool {
         self.crashed.take();
-        let cluster =
-            self.engine.sources.cluster.filter(|_| self.deleter.is_some() && self.entry.is_none());
-        cluster
-            .inspect(|cluster| *self.confirmed.get_or_init(|| cluster.confirm(self.ino)))
+        let is_call = self.deleter.is_some() && self.entry.is_none();
+        is_call
+            .then(|| self.confirmed.get_or_init(|| self.engine.sources.hosts.confirm(self.ino)))
             .is_some()
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::Rules;
 use crate::backing::Backing;
-use crate::cluster::Cluster;
+use crate::cluster::Hosts;
 use crate::evidence::{Evidence, Observations, Site};
 use crate::identity::{Actor, Identity, Role};
 use crate::lease::{Lease, Leases, Revision};
@@ -23,8 +23,7 @@ pub struct Sources<'a> {
     pub quarantine: &'a Quarantine,
     pub leases: &'a Leases,
     pub observed: &'a Observations,
-    /// `None` on a single host.
-    pub cluster: Option<&'a Cluster>,
+    pub hosts: &'a dyn Hosts,
 }
 
 /// Made for one call, with the policy and the time of that call. It takes no lock that lasts.

@@ -105,7 +105,7 @@ impl<'a> Planner<'a> {
 
     /// Gives each version of one path its action.
     fn choose(&self, plan: &mut Plan, versions: &[Arc<Entry>], request: RestoreRequest<'_>) {
-        let Sources { backing, cluster, observed, .. } = self.engine.sources;
+        let Sources { backing, observed, .. } = self.engine.sources;
         // Nothing would warn that old settings have replaced new ones.
         let is_superseded = |entry: &Entry| {
             self.engine.rules.policy.disregards(entry.path())
@@ -113,8 +113,9 @@ impl<'a> Planner<'a> {
         };
         // A single host would not have kept it, and a stale lock or journal can do harm.
         let is_ignored = |entry: &Entry| {
-            (cluster.is_some() && !entry.is_unsafe() && entry.cause.leases.is_empty())
-                && (!entry.is_held() && self.engine.rules.policy.quarantine.ignores(entry.path()))
+            !(entry.is_unsafe() || entry.is_held())
+                && entry.cause.leases.is_empty()
+                && self.engine.rules.policy.quarantine.ignores(entry.path())
         };
         // Whatever came after it is only what the cut had left.
         let is_first_cut = |entry: &&Arc<Entry>| {
@@ -296,7 +297,9 @@ impl<'a> Planner<'a> {
         plan.steps.iter().for_each(|(it, _)| *selected.entry(&it.incident().id).or_default() += 1);
         let incidents: BTreeMap<&str, &Incident> =
             plan.restored().map(|it| (&*it.incident().id, &**it.incident())).collect();
-        let gone = incidents.values().filter_map(|it| self.note_on(it, Note::Missing));
+        let counts = |it: &&&Incident| request.needed.is_none() || quarantine.is_alarmed(&it.id);
+        let gone =
+            incidents.values().filter(counts).filter_map(|it| self.note_on(it, Note::Missing));
         let mut lacks: Vec<_> = gone.map(|path| (path, "is gone for good")).collect();
         let is_partial = |(id, _): (&&str, _)| selected[id] < quarantine.count_entries(id);
         if request.needed.is_none() && incidents.iter().any(is_partial) {

@@ -62,7 +62,7 @@ impl<'a> Restorer<'a> {
         let volume = self.volume;
         let mut result = transaction::run(volume, |tx| self.attempt(tx, entry, replace));
         // Another host may have been first.
-        if result.is_err() && volume.cluster.is_some() {
+        if result.is_err() {
             volume.catch_up();
             if !volume.quarantine.is_current(entry) && self.root().stat(entry.path()).is_ok() {
                 result = Ok(());
@@ -139,9 +139,7 @@ impl<'a> Restorer<'a> {
             self.volume.backing.note_new_directory();
         }
         // If another host has put it back, its place in quarantine may soon be another entry's.
-        if self.volume.cluster.is_some() {
-            quarantine.home.dir.stat(entry.stored())?;
-        }
+        quarantine.home.dir.stat(entry.stored())?;
         quarantine.destroy(entry)?;
         self.restored.push(entry.clone());
         Ok(())

@@ -25,7 +25,7 @@ impl Settler {
     /// Dismisses the unsafe entries that evidence shows to be needed no more.
     pub fn take_turn(&mut self, volume: &Volume) -> io::Result<()> {
         let (quarantine, started, used) = (&volume.quarantine, Instant::now(), sched::time_used());
-        if !volume.is_sweeper() {
+        if !volume.hosts.is_sweeper() {
             return Ok(());
         }
         if self.backlog.is_empty() {

@@ -133,7 +133,7 @@ impl Volume {
 /// are promised, it becomes a copy before anyone opens the file for writing.
 fn separate_entries(volume: &Volume, caller: &Caller, node: NodeId) -> io::Result<()> {
     let Volume { backing, quarantine, .. } = volume;
-    if volume.cluster.is_some() && backing.stat(node)?.stat.nlink > 1 {
+    if volume.hosts.is_shared() && backing.stat(node)?.stat.nlink > 1 {
         volume.catch_up();
     }
     let (ino, is_indexed) = (backing.node_of(node), quarantine.scanned.is_over_by(Instant::now()));

@@ -96,6 +96,8 @@ pub fn closed(volume: &Volume, handle: &Handle) {
         && after.size > 0
         && (after.size, after.mtime) != (before.size, before.mtime)
         && let Ok(path) = volume.backing.path(handle.info.node)
+        // Another host may have deleted it.
+        && volume.backing.root.stat(&path).is_ok_and(|live| live.ino == after.ino)
     {
         edits.open.remove(&handle.id);
         let is_data = volume.rules().policy.covers(&path);

@@ -83,19 +83,16 @@ impl<'a> Loss<'a> {
     /// Makes the entry that the verdict calls for. If a leased file cannot be saved, this fails,
     /// and so must the call. On a single host, any other file is then passed.
     pub fn keep(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
-        let cluster = tx.volume.cluster.as_ref();
+        let hosts = &tx.volume.hosts;
         match self.make_entry(tx, how) {
             Ok(()) => Ok(()),
             Err(error) if tx.is_stale() => Err(error),
             // Another host was first, and whatever has the name by now has not been judged.
-            Err(error) if cluster.is_some() && error.has_vanished() => Err(error),
-            Err(error)
-                if self.decision.leases.is_empty()
-                    && let Some(cluster) = cluster =>
-            {
+            Err(error) if hosts.is_shared() && error.has_vanished() => Err(error),
+            Err(error) if self.decision.leases.is_empty() && hosts.is_shared() => {
                 let (path, dir) =
                     (escaped(&self.decision.op.path), shell_word(&tx.volume.site.dir));
-                let flag = if cluster.is_connected() { "" } else { " --without-etcd" };
+                let flag = if hosts.is_in_touch() { "" } else { " --without-etcd" };
                 let advice = format!("; to make room: walguard purge {dir} --free SIZE{flag}");
                 let advice = if error.is_full() { &advice } else { "" };
                 log::error!(
@@ -172,7 +169,7 @@ impl<'a> Loss<'a> {
         };
         let new = NewEntry { state, incident, path, is_dir, cause, model, held_for: None, since };
         // On a full disk, the sweeper can free only what has become an entry.
-        let is_swept = volume.cluster.as_ref().is_some_and(|it| it.is_connected());
+        let is_swept = volume.hosts.is_shared() && volume.hosts.is_in_touch();
         let need = if is_swept { Reclaim::Reserve } else { Reclaim::for_entry(&new) };
         let entry = match how {
             Keep::Move(at) => {

@@ -72,7 +72,7 @@ pub fn opened(volume: &Volume, handle: &Handle) {
     }
     let (ino, is_read) = (backing.node_of(node), rules.watches.reads && handle.info.reads());
     let is_aside = handle.info.writes() && history.moved_aside.has_inode(ino);
-    let is_elsewhere = volume.cluster.is_some() && observed.holders.elsewhere.has_inode(ino);
+    let is_elsewhere = observed.holders.elsewhere.has_inode(ino);
     share_open(volume, handle);
     if !(is_read || is_aside || is_elsewhere || history.has_inode(ino)) {
         return;
@@ -106,7 +106,7 @@ pub fn opened(volume: &Volume, handle: &Handle) {
 
 /// A handle has been opened or closed, which other hosts may have to know.
 pub fn share_open(volume: &Volume, handle: &Handle) {
-    if volume.cluster.is_some() && (handle.info.writes() || volume.rules().watches.mappings) {
+    if handle.info.writes() || volume.rules().watches.mappings {
         volume.observed.history.unshared.add(Fact::Open(volume.backing.node_of(handle.info.node)));
     }
 }
@@ -188,7 +188,7 @@ pub fn synced(volume: &Volume, handle: &Handle) {
 /// An entry grows while its writer has it open.
 pub fn written(volume: &Volume, handle: &Handle) {
     if handle.info.writes()
-        && (volume.cluster.is_some() || !volume.backing.is_named(handle.info.node))
+        && (volume.hosts.is_shared() || !volume.backing.is_named(handle.info.node))
         && let Ok(stat) = handle.file().and_then(Stat::of)
     {
         volume.quarantine.resize(&stat);

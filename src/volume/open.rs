@@ -9,7 +9,7 @@ use super::incidents::Incidents;
 use super::namespace::Namespace;
 use super::{Volume, settings, upkeep};
 use crate::backing::{Backing, Connection, HiddenSubtree, Resumed};
-use crate::cluster::{Cluster, EtcdLeases};
+use crate::cluster::{Cluster, EtcdLeases, Hosts, SingleHost};
 use crate::engine::Rules;
 use crate::error::{Cannot, Result};
 use crate::evidence::{Observations, Site};
@@ -43,13 +43,9 @@ pub enum Purpose<'a> {
 
 pub fn open(location: Location, memory: &Memory, purpose: Purpose<'_>) -> Result<Volume> {
     let rules = Rules::saved(&location.quarantine, &location.site)?;
-    let cluster = open_cluster(&location, &rules, &purpose)?;
-    let leases = match &cluster {
-        Some(it) => Leases::new(EtcdLeases::new(it), it.lease_table(), Some(it.host.clone())),
-        None => load_leases(&location.quarantine, &purpose).cannot("load the leases")?,
-    };
+    let (leases, hosts) = open_hosts(&location, &rules, &purpose)?;
     let assemble = |mount| {
-        assemble(location, memory, rules, (leases, cluster), mount).cannot("set up the guard")
+        assemble(location, memory, rules, (leases, hosts), mount).cannot("set up the guard")
     };
     Ok(match purpose {
         Purpose::Read(tiers) => {
@@ -84,19 +80,23 @@ pub fn open(location: Location, memory: &Memory, purpose: Purpose<'_>) -> Result
     })
 }
 
-fn open_cluster(
-    location: &Location,
+fn open_hosts(
+    Location { site, quarantine, .. }: &Location,
     rules: &Rules,
     purpose: &Purpose<'_>,
-) -> Result<Option<Cluster>> {
-    let Location { site, quarantine, .. } = location;
+) -> Result<(Leases, Box<dyn Hosts>)> {
     if quarantine.host.is_none() {
-        return Ok(None);
+        return Ok((
+            load_leases(quarantine, purpose).cannot("load the leases")?,
+            Box::new(SingleHost),
+        ));
     }
     let (settings, is_guard) =
         (rules.policy.cluster.clone(), matches!(purpose, Purpose::Serve { .. }));
     let cluster = Cluster::open(quarantine, site, settings.unwrap_or_default(), is_guard);
-    cluster.map(Some).cannot("read the cluster's files")
+    let cluster = cluster.cannot("read the cluster's files")?;
+    let (store, table) = (EtcdLeases::new(&cluster), cluster.lease_table());
+    Ok((Leases::new(store, table, Some(cluster.host.clone())), Box::new(cluster)))
 }
 
 fn load_leases(quarantine: &QuarantineDir, purpose: &Purpose<'_>) -> io::Result<Leases> {
@@ -113,7 +113,7 @@ fn assemble(
     Location { site, root, quarantine }: Location,
     memory: &Memory,
     rules: Rules,
-    (leases, cluster): (Leases, Option<Cluster>),
+    (leases, hosts): (Leases, Box<dyn Hosts>),
     mount: Option<(Connection, u64)>,
 ) -> io::Result<Volume> {
     let (connection, device) = mount.unzip();
@@ -121,11 +121,11 @@ fn assemble(
     let incidents = Incidents::open(memory, quarantine.host_name())?;
     Ok(Volume {
         site,
-        backing: Backing::new(memory, root, hidden, connection, cluster.is_some())?,
+        backing: Backing::new(memory, root, hidden, connection, hosts.is_shared())?,
         quarantine: Quarantine::new(quarantine)?,
         leases,
-        observed: Observations::open(memory, device, cluster.is_some())?,
-        cluster,
+        observed: Observations::open(memory, device, hosts.is_shared())?,
+        hosts,
         rules: Arc::new(rules).into(),
         namespace: Namespace::open(memory)?,
         incidents,
@@ -145,7 +145,7 @@ fn recall_history(volume: &Volume) {
                 "cannot read what is known of crashes, reads and lookups before this mount: {error}"
             );
         }
-        Ok(true) if volume.cluster.is_some() => volume.observed.history.share_all(),
+        Ok(true) if volume.hosts.is_shared() => volume.observed.history.share_all(),
         _ => {}
     }
 }

@@ -12,7 +12,7 @@ use super::counts::Counts;
 use super::incidents::Incidents;
 use super::namespace::Namespace;
 use crate::backing::{Backing, NodeId};
-use crate::cluster::Cluster;
+use crate::cluster::Hosts;
 use crate::engine::{Engine, Rules, Sources};
 use crate::evidence::{Observations, Site};
 use crate::lease::Leases;
@@ -25,7 +25,7 @@ pub struct Volume {
     pub quarantine: Quarantine,
     pub(super) leases: Leases,
     pub observed: Observations,
-    pub cluster: Option<Cluster>,
+    pub hosts: Box<dyn Hosts>,
     pub(super) rules: RwLock<Arc<Rules>>,
     pub(super) namespace: Namespace,
     pub incidents: Incidents,
@@ -48,8 +48,8 @@ pub struct Hooks {
 
 impl Volume {
     pub fn sources(&self) -> Sources<'_> {
-        let Self { site, backing, quarantine, leases, observed, cluster, .. } = self;
-        Sources { site, backing, quarantine, leases, observed, cluster: cluster.as_ref() }
+        let Self { site, backing, quarantine, leases, observed, hosts, .. } = self;
+        Sources { site, backing, quarantine, leases, observed, hosts: &**hosts }
     }
 
     /// An engine for one call.
@@ -88,22 +88,17 @@ impl Volume {
         self.namespace.close(Instant::now() + patience, last);
     }
 
-    /// Whether the chores that one host does for all are this one's.
-    pub fn is_sweeper(&self) -> bool {
-        self.cluster.as_ref().is_none_or(Cluster::is_sweeper)
-    }
-
     /// In a cluster, learns of the leases and the entries that other hosts have made until now.
     pub fn catch_up(&self) {
-        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.is_mounted()) {
-            cluster.refresh_leases();
+        if self.is_mounted() {
+            self.hosts.refresh_leases();
             self.quarantine.catch_up();
         }
     }
 
     /// In a cluster, also learns what the other hosts have seen. That takes a round through etcd.
     pub fn confirm(&self) {
-        self.cluster.as_ref().inspect(|cluster| cluster.confirm(0));
+        self.hosts.confirm(0);
     }
 
     pub fn invalidate(&self, ino: u64) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Counter, Volume, edits};
-use crate::cluster::{Authority, Cluster, is_outage};
+use crate::cluster::{Authority, is_outage};
 use crate::engine::Engine;
 use crate::identity::{Role, Utility};
 use crate::policy::units::Amount;
@@ -65,7 +65,7 @@ pub fn retry<T>(
 /// Returns whether anything went. `again` means that the last eviction did not help.
 fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
     // No call waits for etcd, so it is the sweeper alone that makes room there.
-    if volume.cluster.is_some() {
+    if volume.hosts.is_shared() {
         return false;
     }
     let (Ok(()), Ok(space)) =
@@ -88,7 +88,7 @@ fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
 /// Expires and evicts by the policy. `pause` is called between batches, with whether space is
 /// short, and returns whether to go on.
 pub fn sweep(volume: &Volume, pause: impl FnMut(bool) -> bool) -> io::Result<()> {
-    if !volume.is_sweeper() {
+    if !volume.hosts.is_sweeper() {
         return Ok(());
     }
     volume.quarantine.catch_up();
@@ -119,16 +119,15 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
             break;
         };
         let entry = &candidate.entry;
-        if pressure == Pressure::None
-            && volume.cluster.as_ref().is_some_and(Cluster::has_cut_off_host)
-        {
+        if pressure == Pressure::None && !volume.hosts.may_expire() {
             break;
         }
-        let is_for_limit = pressure == Pressure::Limit && !candidate.is_expired;
+        if pressure == Pressure::Limit && may_yet_alarm(volume, entry.incident()) {
+            break;
+        }
         let may_go = |engine: &Engine<'_>| {
             !(is_open_elsewhere(volume, entry)
                 || is_promised(volume, engine, entry)
-                || (is_for_limit && may_yet_alarm(volume, entry.incident()))
                 || volume.restoring.contains(&entry.id))
         };
         match destroy_if(volume, entry, Some(Authority::Sweeper), may_go) {
@@ -197,12 +196,12 @@ pub fn destroy_if(
     authority: Option<Authority>,
     may_go: impl Fn(&Engine<'_>) -> bool,
 ) -> io::Result<Option<u64>> {
-    let cluster = volume.cluster.as_ref().zip(authority);
-    if cluster.is_some() && !may_go(&volume.engine()) {
+    // A permit can cost a round through etcd.
+    if volume.hosts.is_shared() && !may_go(&volume.engine()) {
         return Ok(None);
     }
     let remains = loop {
-        let permit = cluster.map(|(cluster, authority)| cluster.clear(authority)).transpose()?;
+        let permit = authority.map_or(Ok(None), |authority| volume.hosts.permit(authority))?;
         let engine = volume.engine();
         if !may_go(&engine) {
             return Ok(None);

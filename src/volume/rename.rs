@@ -38,9 +38,7 @@ impl Volume {
         };
         match attempt() {
             // Another host has only just taken the name, and its file has yet to be judged.
-            Err(error) if self.cluster.is_some() && flags.is_empty() && error.is(Errno::EXIST) => {
-                attempt()
-            }
+            Err(error) if flags.is_empty() && error.is(Errno::EXIST) => attempt(),
             outcome => outcome,
         }
     }
@@ -249,7 +247,7 @@ impl<'a> Rename<'a> {
         let (from, to) = (self.from.at, self.to.at);
         let rename = || {
             fault::step("rename.real")?;
-            if self.volume.cluster.is_some() && self.flags.is_empty() && self.to.stat.is_none() {
+            if self.volume.hosts.is_shared() && self.flags.is_empty() && self.to.stat.is_none() {
                 from.dir.move_to(from.name, &to.dir, to.name)?;
             } else {
                 creds::acting_as(user, || {

@@ -45,7 +45,7 @@ pub fn reload(volume: &Volume, source: &PolicySource) -> Result<Arc<Rules>> {
     let save = || Rules::save(source, &volume.quarantine.home, &volume.site);
     reclaim::retry(volume, Reclaim::Reserve, save).cannot("save the policy")?;
     *volume.rules.write() = rules.clone();
-    if let Some((cluster, settings)) = volume.cluster.as_ref().zip(rules.policy.cluster.clone()) {
+    if let Some((cluster, settings)) = volume.hosts.cluster().zip(rules.policy.cluster.clone()) {
         cluster.configure(settings);
     }
     volume.namespace.await_commits();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::reclaim::{self, Reclaim};
 use super::{Volume, report, settings};
 use crate::backing::Handle;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Hosts};
 use crate::evidence::{Fact, OpenFile};
 use crate::hash;
 use crate::policy::Condition;

@@ -45,7 +45,7 @@ pub fn run<'a, T, E>(
     let (mut spare, mut attempts) = (Vec::new(), 0);
     loop {
         attempts += 1;
-        volume.cluster.as_ref().inspect(|cluster| cluster.refresh_leases());
+        volume.hosts.refresh_leases();
         let path_revision = volume.namespace.lock.read().revision();
         let mut transaction = Transaction {
             volume,
@@ -79,7 +79,7 @@ impl Transaction<'_> {
     /// For after a slow step, in which another host may have given the name to another file.
     pub fn require_unchanged(&mut self, at: &Name<'_>, ino: Option<u64>) -> io::Result<()> {
         self.is_stale =
-            self.volume.cluster.is_some() && at.dir.find(at.name)?.map(|it| it.ino) != ino;
+            self.volume.hosts.is_shared() && at.dir.find(at.name)?.map(|it| it.ino) != ino;
         if self.is_stale { Err(Errno::STALE.into()) } else { Ok(()) }
     }
 

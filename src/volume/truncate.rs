@@ -102,7 +102,7 @@ fn keep<'a>(
     let (lost, ino) = (op.range.clone().unwrap_or_default(), op.stat.ino);
     // A program that trims a file again and again would otherwise wait for a copy each time.
     // In a cluster it must, since another host may have written meanwhile.
-    let is_trim = decision.leases.is_empty() && lost.start > 0 && volume.cluster.is_none();
+    let is_trim = decision.leases.is_empty() && lost.start > 0 && !volume.hosts.is_shared();
     if is_trim && volume.incidents.has_copied(context.actor, ino, tx.engine.now) {
         return Ok(None);
     }

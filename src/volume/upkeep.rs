@@ -32,7 +32,7 @@ pub fn scan(volume: &Volume) {
 /// Drops the leases, incidents and actors that are over, and measures growing entries.
 pub fn tidy(volume: &Volume) {
     let now = volume.now();
-    for lease in volume.leases.reap(volume.is_sweeper().then_some(now)) {
+    for lease in volume.leases.reap(volume.hosts.is_sweeper().then_some(now)) {
         settings::journal_lease(volume, &lease, "ended");
         volume.quarantine.reconsider();
     }
@@ -41,7 +41,7 @@ pub fn tidy(volume: &Volume) {
     volume.observed.actors.prune(openers);
     measure_open_entries(volume);
     // Another host's clock may simply be ahead.
-    if volume.cluster.is_none() && volume.quarantine.has_unsafe_since(now + CLOCK_STEP) {
+    if !volume.hosts.is_shared() && volume.quarantine.has_unsafe_since(now + CLOCK_STEP) {
         volume.quarantine.add_note_to_alarms(Note::ClockWentBack, Path::new("."));
     }
 }

@@ -105,7 +105,7 @@ fn an_archived_file_that_a_clone_links_to_is_kept_from_hbase_too() {
     mnt.write("data/default/u/77aa/cf/t=472d-a1", "");
     step(&mnt, &format!("rm archive/{FAMILY}/a1 archive/{FAMILY}/b2")).ok();
     assert_eq!(mnt.paths("unsafe"), [format!("archive/{FAMILY}/a1")]);
-    assert_eq!(mnt.read(format!("archive/{FAMILY}/a1")), "cells");
+    assert_eq!(step(&mnt, &format!("cat archive/{FAMILY}/a1")).ok(), "cells");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What `restore`, `check`, `why` and the log say of a restore, and what it then does.
+//! What `restore`, `check` and `why` say of a restore, and what it then does.
 
 use super::*;
 
@@ -125,7 +125,8 @@ fn a_restore_says_when_the_bytes_are_not_those_of_the_delete() {
         let mnt = TestMount::guarded(LOGS);
         mnt.sh(&format!("seq 1000 > 1.log; sleep 0.02; {accident}")).ok();
         mnt.kill_worker();
-        mnt.wg("check", &["--heal"]).exits(1).says("overwritten in place");
+        mnt.wg("check", &[]).exits(1).says("overwritten in place");
+        mnt.wg("check", &["--heal"]).says("is not healed");
         mnt.wg("restore", &["1.log", "--replace"]).exits(0).says("overwritten in place");
     }
     let mnt = TestMount::guarded(LOGS);
