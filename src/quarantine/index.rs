@@ -181,6 +181,10 @@ impl Index {
         ages.filter_map(|(_, id)| self.get(*id))
     }
 
+    pub fn newest(&self, tier: Tier) -> Option<i64> {
+        Some(self.by_age[tier as usize].last()?.0)
+    }
+
     pub fn at(&self, tier: Tier, path: &Path) -> impl Iterator<Item = &Arc<Entry>> + use<'_> {
         let path: Arc<OsStr> = path.as_os_str().into();
         let paths = self.by_path[tier as usize].range((path.clone(), FIRST)..=(path, LAST));

@@ -169,9 +169,9 @@ impl Quarantine {
         self.count_unsafe(incident) > 0
     }
 
-    pub fn has_unsafe_since(&self, then: Timestamp) -> bool {
-        let after = Some((then.as_microsecond(), EntryId(0)));
-        self.index.lock().oldest(Tier::Unsafe, after).next().is_some()
+    /// When the newest unsafe entry came.
+    pub fn last_alarm(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.index.lock().newest(Tier::Unsafe)?).ok()
     }
 
     /// A file that has left its place for the unsafe tier counts at once.

@@ -19,6 +19,7 @@ use crate::quarantine::{self, Entry, EntryId, Incident, Note, State};
 use crate::readers::{self, Judgement, Restoring, Subject};
 use crate::sys::{self, Stat, proc};
 use crate::text::{self, escaped};
+use crate::volume::upkeep;
 
 /// How far a file's times can lag behind the clock.
 const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
@@ -277,7 +278,7 @@ impl<'a> Planner<'a> {
         } else if entry.state == State::DeletedAgain && is_own && !is_patched {
             "the daemon deleted these again after they were put back, and would do so once more; \
              find the cause in its log, and mend that first"
-        } else if has(Note::ClockWentBack) {
+        } else if has(Note::ClockWentBack) || upkeep::is_ahead(self.engine, entry.cause.time) {
             "the clock has gone back since the delete, so what was written since cannot be told"
         } else {
             return None;

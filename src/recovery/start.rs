@@ -65,7 +65,7 @@ impl StartGate {
         volume.catch_up();
         let passed = self.passed.get(&actor.id).map(|time| *time);
         let has_news = match passed {
-            Some(passed) => quarantine.has_unsafe_since(passed),
+            Some(passed) => quarantine.last_alarm() >= Some(passed),
             None => quarantine.has_unsafe() || !history.moved_aside.is_empty(),
         };
         let is_quiet =

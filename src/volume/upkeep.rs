@@ -5,8 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Volume, observe, report, settings};
 use crate::backing::Handle;
+use crate::engine::Engine;
 use crate::evidence::Writer;
 use crate::policy::Condition;
 use crate::policy::units::age;
@@ -40,10 +43,14 @@ pub fn tidy(volume: &Volume) {
     let openers = || volume.backing.handles.all().iter().map(|it| it.info.opener.tag).collect();
     volume.observed.actors.prune(openers);
     measure_open_entries(volume);
-    // Another host's clock may simply be ahead.
-    if !volume.hosts.is_shared() && volume.quarantine.has_unsafe_since(now + CLOCK_STEP) {
+    if is_ahead(&volume.engine(), volume.quarantine.last_alarm().unwrap_or(now)) {
         volume.quarantine.add_note_to_alarms(Note::ClockWentBack, Path::new("."));
     }
+}
+
+/// Whether the clock has gone back since `then`. Another host's may simply be ahead.
+pub fn is_ahead(engine: &Engine<'_>, then: Timestamp) -> bool {
+    !engine.sources.hosts.is_shared() && age(then, engine.now) > CLOCK_STEP
 }
 
 pub fn measure_open_entries(volume: &Volume) {

@@ -1,8 +1,10 @@
 //! No way back makes things worse, and most need no operator.
 
+mod limits;
 mod plans;
 mod sqlite;
 mod start;
+mod states;
 mod undo;
 
 use crate::support::*;
