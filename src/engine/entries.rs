@@ -69,6 +69,11 @@ impl Engine<'_> {
         }
     }
 
+    /// Whether DIR is an archive, which no daemon starts on and others put files into all day.
+    pub fn is_in_archive(&self, entry: &Entry) -> bool {
+        self.rules.policy.start.when.is_empty() && self.is_archived(entry)
+    }
+
     /// Whether it was held only against strangers, with no sign that it was in use.
     pub fn is_precaution(&self, entry: &Entry) -> bool {
         self.rules.policy.are_all(&entry.cause.leases, Rule::is_precaution)

@@ -18,7 +18,8 @@ pub enum Role {
 
 /// What the guard has seen programs and actors do.
 pub trait Conduct {
-    /// Whether it has synced one leased file again and again. A tool syncs each file once.
+    /// Whether it has written and synced a leased file. Beside a daemon that is named, it takes
+    /// two syncs of one file.
     fn has_committed(&self, program: &str) -> bool;
     /// Whether it is known as a daemon that has started.
     fn is_running(&self, actor: u64) -> bool;

@@ -89,7 +89,8 @@ impl Healer<'_> {
         }
         for entry in self.volume.quarantine.entries(Tier::Unsafe) {
             let Some(entries) = incidents.get_mut(&entry.incident().id) else { continue };
-            if ids.contains(&entry.id) {
+            // An archive's files stand alone, and its cleaner would only take them again.
+            if ids.contains(&entry.id) || engine.is_in_archive(&entry) {
                 continue;
             }
             ids.extend(engine.is_needed_by(&entry, seeker).then_some(entry.id));

@@ -85,7 +85,8 @@ impl<'a> Limits<'a> {
 
     /// An edit is not an accident.
     fn edit(&self, entries: &[Arc<Entry>], is_own: bool) -> Option<String> {
-        let entry = entries.iter().find(|it| it.is_unsafe() && !self.planner.is_in_archive(it))?;
+        let entry =
+            entries.iter().find(|it| it.is_unsafe() && !self.planner.engine.is_in_archive(it))?;
         let note = |note| self.planner.note_on(entry.incident(), note);
         if let Some(path) = note(Note::Cut) {
             return Some(format!("{} was cut part way, as when a log is mended", escaped(&path)));

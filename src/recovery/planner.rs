@@ -271,7 +271,7 @@ impl<'a> Planner<'a> {
         let has = |note| self.note_on(entry.incident(), note).is_some();
         // Mending a file in place is how the daemon's own mistake is answered.
         let (is_own, is_patched) = (deleter == Role::Daemon, has(Note::Patched));
-        let why = if self.is_in_archive(entry) {
+        let why = if self.engine.is_in_archive(entry) {
             return None;
         } else if has(Note::Placed) || (is_patched && !is_own) {
             "other files have been put here since the daemon last ran, as from a backup"
@@ -284,11 +284,6 @@ impl<'a> Planner<'a> {
             return None;
         };
         Some(why.into())
-    }
-
-    /// Whether DIR is an archive that no daemon starts on. Others put files there all day.
-    pub(super) fn is_in_archive(&self, entry: &Entry) -> bool {
-        self.engine.rules.policy.start.when.is_empty() && self.engine.is_archived(entry)
     }
 
     /// A daemon needs all that an incident took. One that runs has not missed what it does not seek.

@@ -91,9 +91,15 @@ pub fn synced(volume: &Volume, handle: &Handle) {
 /// This reads nothing in `/proc`, since the process may be in `exec`.
 pub fn closed(volume: &Volume, handle: &Handle) {
     let edits = &volume.observed.edits;
+    let has_become_daemon = || {
+        let rules = volume.rules();
+        let identity = volume.observed.identity(&rules.policy);
+        identity.role(&identity.program(Actor::of(handle))) == Role::Daemon
+    };
     if let Some(before) = edits.open.get(&handle.id).map(|stat| *stat)
         && let Ok(after) = handle.file().and_then(Stat::of)
         && after.size > 0
+        && !has_become_daemon()
         && (after.size, after.mtime) != (before.size, before.mtime)
         && let Ok(path) = volume.backing.path(handle.info.node)
         // Another host may have deleted it.

@@ -157,7 +157,7 @@ pub fn made(volume: &Volume, handle: &Handle) {
     }
 }
 
-/// Its first sync makes a program a file's writer, and its second of a leased file the daemon.
+/// By its syncs a program comes to be a file's writer, and the daemon.
 pub fn synced(volume: &Volume, handle: &Handle) {
     let earlier = handle.count_sync();
     if earlier > 1 || !handle.info.writes() {
@@ -171,7 +171,9 @@ pub fn synced(volume: &Volume, handle: &Handle) {
     let is_daemon = || engine.identity().role(&program) == Role::Daemon;
     let is_leased =
         |stat| engine.explain(&DestructiveOp::delete(path, stat, None)).iter().any(|it| it.live);
-    if is_daemon() || (earlier == 1 && handle.file().and_then(Stat::of).is_ok_and(is_leased)) {
+    // A tool that restores a backup syncs each file too, but only once.
+    let commits = earlier == 1 || engine.rules.policy.start.by.is_empty();
+    if is_daemon() || (commits && handle.file().and_then(Stat::of).is_ok_and(is_leased)) {
         history.note_committer(&program, engine.now);
     }
     if is_daemon() {

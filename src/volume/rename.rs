@@ -115,6 +115,11 @@ impl<'a> Rename<'a> {
             tx.require_unchanged(self.from.at, self.from.ino())?;
             tx.require_unchanged(self.to.at, self.to.ino())?;
         }
+        let moved_aside = &self.volume.observed.history.moved_aside;
+        let is_way_back = moved_aside
+            .below(&self.from.path)
+            .iter()
+            .any(|(_, it)| it.was.starts_with(&self.to.path));
         let _freed_later = self.to.stat.and_then(|stat| pin_if_large(self.to.at, &stat));
         let renamed = self.commit(tx, &travels, &carried);
         // An error can come late, when the call has taken effect after all.
@@ -138,9 +143,8 @@ impl<'a> Rename<'a> {
         let is_lost = |loss: &Loss<'_>| loss.is_unsafe() && loss.decision.op.path == self.from.path;
         let is_lost = losses.iter().any(is_lost);
         // Moving a needed file to a new name only takes it away.
-        for Travel { stat, from, to } in
-            travels.iter().filter(|_| !is_lost || self.to.stat.is_some())
-        {
+        let may_place = !is_way_back && (!is_lost || self.to.stat.is_some());
+        for Travel { stat, from, to } in travels.iter().filter(|_| may_place) {
             edits::renamed(self.volume, self.context.actor, stat, (&from.path, &to.path));
         }
         if !self.is_exchange() {

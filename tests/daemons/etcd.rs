@@ -172,15 +172,17 @@ fn a_plain_start_heals_each_accident_once_and_no_wipe() {
     }
     etcd.crash();
     mnt.sh("rm member/wal/*.wal").ok();
-    Etcd::start(&mnt).crash();
-    assert!(mnt.log().contains("it was deleted again"));
     mnt.set_policy(&format!("{POLICY}\n{REFUSE}"));
     mnt.wg("reload", &[]).ok();
-    mnt.assert_refused(|| Etcd::try_start(&mnt, "").server.is_running());
+    Etcd::start(&mnt).crash();
+    assert!(mnt.log().contains("it was deleted again"));
 
-    let mnt = TestMount::guarded(POLICY);
+    let mnt = TestMount::guarded(&format!("{POLICY}\n{REFUSE}"));
     Etcd::start(&mnt).add("old", 3);
     mnt.sh("touch notes; rm -r member").ok();
+    mnt.assert_refused(|| Etcd::try_start(&mnt, "").server.is_running());
+    mnt.set_policy(POLICY);
+    mnt.wg("reload", &[]).ok();
     assert_eq!(Etcd::start(&mnt).keys(), 0);
 }
 

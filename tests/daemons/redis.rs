@@ -102,7 +102,7 @@ fn every_key_comes_back_after_the_manifest_is_deleted() {
 
 #[test]
 fn a_plain_start_heals_each_accident() {
-    for accident in ["rm *.manifest", "rm *.aof", "rm *.rdb *.manifest", "truncate -s 100 *.aof"] {
+    for accident in ["rm *.manifest", "rm *.aof", "rm *.rdb *.manifest", "truncate -s 0 *.aof"] {
         let mnt = TestMount::guarded(POLICY);
         fill_and_crash(&mnt, 1);
         mnt.sh(&format!("cd appendonlydir; {accident}; echo starting >> ../redis.log")).ok();

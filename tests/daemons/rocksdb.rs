@@ -92,11 +92,14 @@ fn opening_the_database_heals_each_accident() {
 fn a_wipe_is_not_healed_and_a_refused_open_writes_nothing() {
     let mnt = TestMount::guarded(POLICY);
     load(&mnt, "old", "");
-    mnt.sh("rm *; ldb --db=$DIR put --create_if_missing new 1").ok();
-    assert_eq!(keys(&mnt, ""), 1);
     mnt.set_policy(&format!("{POLICY}\n{REFUSE}"));
+    mnt.sh("walguard reload .; rm *").ok();
+    let put = || mnt.sh("ldb --db=$DIR put --create_if_missing new 1");
+    mnt.assert_refused(|| put().code == 0);
+    mnt.set_policy(POLICY);
     mnt.wg("reload", &[]).ok();
-    mnt.assert_refused(|| mnt.sh("ldb --db=$DIR put --ignore_unknown_options more 2").code == 0);
+    put().ok();
+    assert_eq!(keys(&mnt, ""), 1);
 }
 
 #[test]

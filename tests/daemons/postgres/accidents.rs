@@ -118,7 +118,8 @@ fn a_plain_start_heals_pg_control_and_work_that_the_archiver_would_never_look_fo
     assert!(mnt.base.join("archive").join(segment).exists() && db.rows() == 3 * ROWS_PER_SEGMENT);
 
     db.stop();
-    db.sh("rm $PGDATA/global/pg_control").ok();
+    mnt.set_policy(&format!("{PROFILE}{REFUSE}\nstart.heal = false"));
+    mnt.sh("walguard reload .; rm -r pg_xact").ok();
     mnt.assert_refused(|| db.try_start());
 }
 

@@ -156,7 +156,7 @@ fn what_was_seen_in_the_archive_may_be_cleaned_up_before_a_new_guard_judges_it()
 }
 
 #[test]
-fn a_heal_while_the_archiver_still_pretends_does_not_keep_the_segments_from_the_archive() {
+fn after_a_heal_while_the_archiver_still_pretends_a_restore_makes_the_archive_whole() {
     let (mnt, far) = (mount_on("data/pg_wal"), TestMount::new());
     let db = archiving(&mnt, &far, true);
     archive_by(&db, "true");
@@ -169,6 +169,8 @@ fn a_heal_while_the_archiver_still_pretends_does_not_keep_the_segments_from_the_
     db.await_archiver();
     db.sql("checkpoint");
     archive_by(&db, &format!("cp %p {}/%f", far.dir.display()));
+    mnt.wg("check", &[]).exits(1).says("deleted these again");
+    mnt.wg("restore", &["--unsafe"]).exits(0);
     wait_for("the archive to be whole", || {
         db.sql("select pg_sleep(2.1); checkpoint");
         lost[..2].iter().all(|name| far.path(name).exists())

@@ -37,10 +37,11 @@ fn the_guard_works_on_pg_wal_on_the_data_directory_and_on_its_parent() {
 }
 
 #[test]
-fn a_symlinked_pg_wal_is_guarded_by_way_of_its_link_and_refused_otherwise() {
+fn a_symlinked_pg_wal_is_guarded_by_way_of_its_link_and_named_otherwise() {
     let mut mnt = mount_on("data");
     Cluster::at(&mnt, &Version::debian(), "data").init("--waldir $BASE/wal");
-    mnt.try_mount(PROFILE, &[]).exits(1).says("pg_wal is a symlink");
+    mnt.try_mount(PROFILE, &[]).exits(0).says("does not cover the WAL");
+    mnt.unmount();
     mnt.dir = mnt.base.join("wal");
     mnt.try_mount(PROFILE, &[]).exits(1).says("set `data_dir`");
     mnt.dir = mnt.base.join("data/pg_wal");

@@ -287,13 +287,14 @@ fn a_crashed_primary_that_is_told_to_follow_is_still_a_primary() {
 }
 
 #[test]
-fn a_stopped_standby_may_get_checksums_and_a_reset_of_it_is_undone() {
+fn a_stopped_standby_may_get_checksums_and_a_reset_of_it_can_be_undone() {
     let mnt = mount_on("node");
     let (_primary, mut standby) = following(&mnt, "node/data", "");
     standby.sh("pg_checksums --enable --no-sync").ok();
     mnt.wg("check", &[]).ok();
     standby.sh("rm $PGDATA/standby.signal; pg_resetwal -f $PGDATA").ok();
     assert_pages(&mnt);
+    mnt.restore_as_check_says();
     standby.start();
     assert_eq!(standby.rows(), ROWS_PER_SEGMENT);
 }

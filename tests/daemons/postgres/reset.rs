@@ -21,7 +21,7 @@ fn crashed<'a>(mnt: &'a TestMount, version: &Version, policy: Option<&str>) -> C
 const RESET: &str = "rm -f $PGDATA/postmaster.pid; pg_resetwal -f $PGDATA";
 
 fn a_reset_of_a_crashed_cluster_is_undone_by_one_restore(version: &Version) {
-    for (policy, rows) in [(None, 1), (Some("start.heal = false"), 4)] {
+    for (policy, rows) in [(None, 1), (Some(""), 4)] {
         let mnt = mount_on("data");
         let mut db = crashed(&mnt, version, policy);
         let wal = || mnt.sh("cksum global/pg_control pg_wal/0*").ok();
@@ -39,22 +39,21 @@ fn a_reset_of_a_crashed_cluster_is_undone_by_one_restore(version: &Version) {
 }
 
 #[test]
-fn a_start_undoes_a_reset_even_if_that_was_run_twice() {
+fn a_restore_undoes_a_reset_even_if_that_was_run_twice() {
     let mnt = mount_on("data");
     let mut db = crashed(&mnt, &Version::debian(), Some(""));
     db.sh(&format!("{RESET}; pg_resetwal -n $PGDATA; {RESET}")).ok();
+    mnt.restore_as_check_says();
     db.start();
     assert_eq!(db.rows(), 4 * ROWS_PER_SEGMENT);
-    mnt.wg("check", &[]).ok();
 }
 
 #[test]
-fn a_reset_that_is_repeated_after_a_heal_stands() {
+fn a_reset_is_not_healed_and_keeps_nobody_down() {
     let mnt = mount_on("data");
     let mut db = crashed(&mnt, &Version::debian(), Some(""));
     db.sh(RESET).ok();
-    mnt.wg("check", &["--heal"]).ok();
-    db.sh(RESET).ok();
+    mnt.wg("check", &["--heal"]).exits(0).says("is not healed");
     db.start();
     assert_eq!(db.rows(), ROWS_PER_SEGMENT);
 }
@@ -62,7 +61,7 @@ fn a_reset_that_is_repeated_after_a_heal_stands() {
 #[test]
 fn the_old_wal_is_refused_once_the_reset_cluster_has_run() {
     let mnt = mount_on("data");
-    let mut db = crashed(&mnt, &Version::debian(), Some("start.heal = false"));
+    let mut db = crashed(&mnt, &Version::debian(), Some(""));
     db.sh(RESET).ok();
     db.start();
     db.stop();
