@@ -78,8 +78,6 @@ impl Receipt {
 impl QuarantineDir {
     pub fn save_receipt(&self, receipt: &Receipt) -> io::Result<()> {
         fault::step("restore.receipt")?;
-        // A mount that was taken over from an earlier release lacks the folder.
-        self.make_folders()?;
         self.write_in(&self.receipts_dir()?, &receipt.name(), &serde_json::to_vec(receipt)?, 0o600)
     }
 

@@ -43,8 +43,10 @@ pub fn release_replaced(volume: &Volume) {
     let history = &volume.observed.history;
     let is_replaced =
         |file: &MovedFile| !file.rules.is_empty() && has_data(volume, file.way_back().0);
-    let files = history.has_foreign_files().then(|| history.moved_aside.all()).unwrap_or_default();
-    for (ino, file) in files.into_iter().filter(|(_, file)| is_replaced(file)) {
+    if !history.has_foreign_files() {
+        return;
+    }
+    for (ino, file) in history.moved_aside.all().into_iter().filter(|(_, it)| is_replaced(it)) {
         history.moved_aside.forget(ino);
         let (was, now) = file.way_back();
         if history.copy_above(now).is_none() {

@@ -43,6 +43,8 @@ impl RestoreRequest<'_> {
     }
 }
 
+type NoteOfIncident = (Arc<str>, Note);
+
 /// Makes any number of plans from one look at the tree.
 pub struct Planner<'a> {
     pub(super) engine: &'a Engine<'a>,
@@ -51,7 +53,7 @@ pub struct Planner<'a> {
     written: OnceCell<Vec<(PathBuf, Stat)>>,
     /// With nothing mounted: by inode, a process that has it open for writing.
     writers: OnceCell<FxHashMap<u64, u32>>,
-    notes: RefCell<FxHashMap<(Arc<str>, Note), Option<PathBuf>>>,
+    notes: RefCell<FxHashMap<NoteOfIncident, Option<PathBuf>>>,
 }
 
 /// The entries of one plan that no reader or archive lease speaks for.

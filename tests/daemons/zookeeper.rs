@@ -182,7 +182,12 @@ fn a_plain_start_heals_deleted_logs_and_a_wipe_can_refuse_it() {
     assert_eq!(ZooKeeper::start(&mnt, NEVER).nodes(), 175);
     mnt.sh("rm version-2/snapshot.*").ok();
     assert_eq!(ZooKeeper::start(&mnt, NEVER).nodes(), 175);
-    mnt.sh("walguard check .; echo 1 > myid; rm -r version-2").ok();
+    mnt.wg("check", &[]).ok();
+
+    let mnt = TestMount::guarded(&format!("{POLICY}\n{REFUSE}"));
+    mnt.sh("echo 1 > myid").ok();
+    fill_and_crash(&mnt, &mnt.dir);
+    mnt.sh("rm -r version-2").ok();
     mnt.assert_refused(|| ZooKeeper::try_start(&mnt, &mnt.dir, NEVER).is_ok());
 }
 

@@ -169,6 +169,10 @@ fn after_a_heal_while_the_archiver_still_pretends_a_restore_makes_the_archive_wh
     db.await_archiver();
     db.sql("checkpoint");
     archive_by(&db, &format!("cp %p {}/%f", far.dir.display()));
+    wait_for("the healed segments to go again", || {
+        db.sql("select pg_sleep(2.1); checkpoint");
+        lost[..2].iter().all(|name| mnt.paths("unsafe").contains(name))
+    });
     mnt.wg("check", &[]).exits(1).says("deleted these again");
     mnt.wg("restore", &["--unsafe"]).exits(0);
     wait_for("the archive to be whole", || {
