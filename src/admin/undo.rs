@@ -55,6 +55,8 @@ fn find(volume: &Volume, id: Option<&str>) -> Result<(Receipt, Option<Receipt>)>
     let is_meant = |receipt: &Receipt, id: &str| {
         let entry = EntryId::parse(id);
         RestoreId::parse(id) == Some(receipt.id)
+            // As the receipt itself has it.
+            || id.parse() == Ok(receipt.id.0)
             || receipt.incidents.contains_key(id)
             || entry.is_some_and(|entry| receipt.arrivals.iter().any(|it| it.entry == Some(entry)))
             || entry.and_then(|it| quarantine.get(it)?.folder.held_for) == Some(receipt.id)

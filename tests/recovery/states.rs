@@ -93,7 +93,7 @@ fn a_damaged_receipt_is_named_and_blocks_no_other_undo() {
         let (damaged, id) = (receipt(damaged), mnt.sh(&format!("jq .id {}", receipt(whole))).ok());
         mnt.write(&damaged, "");
         mnt.wg("undo", &["--id", "0"]).exits(1).says(&damaged);
-        mnt.wg("undo", &["--id", &format!("{:08x}", id.parse::<u32>().unwrap())]).exits(0);
+        mnt.wg("undo", &["--id", &id]).exits(0);
         assert_eq!(mnt.sh("ls | wc -l").ok(), "1");
     }
 }
