@@ -41,7 +41,6 @@ pub enum Work {
     Churn,
     Open,
     Absent,
-    AbsentAgain,
     List,
     BusyOverwrite,
     BusyChurn,
@@ -77,7 +76,6 @@ impl Work {
             Self::Churn => "create + write + close + unlink",
             Self::Open => "open + close",
             Self::Absent => "stat of a new absent name",
-            Self::AbsentAgain => "stat of one absent name",
             Self::List => "list and stat 2,000 files",
             Self::BusyOverwrite => "overwrite + fdatasync, all cores busy",
             Self::BusyChurn => "create to unlink, all cores busy",
@@ -139,7 +137,7 @@ impl Work {
         match self {
             Self::Append | Self::Open => Ok(fs::write(path, [])?),
             Self::DbBench | Self::Churn | Self::BusyChurn => Ok(fs::create_dir(path)?),
-            Self::Mariadb | Self::Absent | Self::AbsentAgain => Ok(()),
+            Self::Mariadb | Self::Absent => Ok(()),
             Self::List => {
                 (0..LISTED_DIRS).try_for_each(|dir| fill_dir(&path.join(dir.to_string())))
             }
@@ -167,7 +165,6 @@ impl Work {
             Self::Absent => {
                 sample(turn, || fs::exists(target.dir.join(segment(fastrand::usize(..)))).map(drop))
             }
-            Self::AbsentAgain => sample(turn, || fs::exists(&path).map(drop)),
             Self::List => list(&path),
             Self::BusyOverwrite => on_busy_cores(|| overwrite(&path, 1, 2 * turn)),
             Self::BusyChurn => on_busy_cores(|| churn(&path, 2 * turn)),
