@@ -66,7 +66,7 @@ fn a_log_that_its_own_tool_resets_stays_reset() {
 
 #[test]
 fn any_of_its_files_or_empty_folders_that_is_deleted_is_healed() {
-    for accident in ["rm pg_xact/*", "rmdir pg_notify pg_twophase", "rm -r base/*"] {
+    for accident in ["rm pg_xact/*", "rmdir pg_notify pg_twophase", "rm $(grep -rl commit- base)"] {
         POSTGRES.compare(|sides| {
             sides.work();
             sides.halt();
