@@ -145,6 +145,16 @@ impl<'a> Evidence<'a> {
         self.ensure_trusted(path).map(|()| found)
     }
 
+    /// Every version of a path that is in quarantine, oldest first.
+    pub fn versions(&self, path: &Path) -> Vec<Arc<Entry>> {
+        self.quarantine.map(|it| it.versions(path)).unwrap_or_default()
+    }
+
+    /// The start of the newest of [`Self::versions`].
+    pub fn read_saved(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        self.quarantine?.home.dir.read(self.versions(path).pop()?.stored(), limit).ok()
+    }
+
     /// A regular file, whether or not it can be trusted.
     pub fn open(&self, path: &Path) -> Result<Option<File>, Doubt> {
         let file = self.root.open_file(self.resolve(path)?, OFlags::RDONLY);

@@ -160,11 +160,3 @@ pub fn head(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
 }
-
-#[cfg(test)]
-impl<'a> Subject<'a> {
-    pub fn unlink(path: &'a Path) -> Self {
-        let call = Case::delete(path, false, Timestamp::now());
-        Self { call, entry: None, deleter: &Unknown }
-    }
-}

@@ -5,9 +5,11 @@ mod records;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use prost::encoding::decode_varint;
 
 use super::parsed::Parsed;
 use super::snapshots::{DATA_DIR, Format, Log, Replay, hex};
@@ -119,10 +121,14 @@ impl Format for Etcd {
 
     fn is_whole(_name: &str, snapshot: &File) -> io::Result<bool> {
         let mut bytes = BufReader::new(snapshot);
-        let mut next = || varint(&mut bytes);
+        let buffered = bytes.fill_buf()?;
+        let mut rest = buffered;
+        let mut next = || decode_varint(&mut rest);
         let (CRC_TAG, crc, DATA_TAG, length @ 1..) = (next()?, next()?, next()?, next()?) else {
             return Ok(false);
         };
+        let header = buffered.len() - rest.len();
+        bytes.consume(header);
         let mut sum = crc32c::Crc32cWriter::new(io::sink());
         Ok(io::copy(&mut bytes.take(length), &mut sum)? == length && u64::from(sum.crc32c()) == crc)
     }
@@ -157,17 +163,4 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
 fn numbers(name: &str, suffix: &str) -> Option<(u64, u64)> {
     let (first, second) = name.strip_suffix(suffix)?.split_once('-')?;
     Some((hex(first)?, hex(second)?))
-}
-
-fn varint(bytes: &mut impl Read) -> io::Result<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let mut byte = [0];
-        bytes.read_exact(&mut byte)?;
-        value |= u64::from(byte[0] & 0x7f) << shift;
-        if byte[0] < 0x80 {
-            return Ok(value);
-        }
-    }
-    Err(io::ErrorKind::InvalidData.into())
 }

@@ -4,12 +4,11 @@ mod manifests;
 #[cfg(test)]
 mod tests;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::parsed::Parsed;
-use super::{BuiltIn, Daemon, Judgement, Reader, Restoring, Subject, profile};
+use super::{BuiltIn, Daemon, Judgement, Reader, Restoring, Subject, head, profile};
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::{Finding, ReaderSpec};
 use crate::sys::{self, Stat};
@@ -59,11 +58,10 @@ impl Reader for HBase {
         if let Some(link) = link_to(evidence, family, name)? {
             return Ok(Finding::yes(format!("{} links to it", escaped(&link))));
         }
-        match self.snapshot_of(evidence, name) {
-            Ok(Some(manifest)) => Ok(Finding::yes(format!("{} names it", escaped(&manifest)))),
-            Ok(None) => Ok(Finding::no("no region, snapshot or clone refers to it")),
-            Err(doubt) => Err(doubt),
-        }
+        Ok(match self.snapshot_of(evidence, name)? {
+            Some(manifest) => Finding::yes(format!("{} names it", escaped(&manifest))),
+            None => Finding::no("no region, snapshot or clone refers to it"),
+        })
     }
 }
 
@@ -76,11 +74,8 @@ impl HBase {
     ) -> Result<Option<Arc<Option<Named>>>, Doubt> {
         let Some(file) = evidence.open(path)? else { return Ok(None) };
         let list = self.lists.get(path, &file, |_| {
-            let mut bytes = Vec::new();
-            if Stat::of(&file)?.size <= MAX_LIST_BYTES {
-                (&file).take(MAX_LIST_BYTES).read_to_end(&mut bytes)?;
-            }
-            Ok(parse(&bytes))
+            let fits = Stat::of(&file)?.size <= MAX_LIST_BYTES;
+            Ok(parse(&if fits { head(&file, MAX_LIST_BYTES)? } else { Vec::new() }))
         });
         list.map(Some).map_err(|error| Doubt::unreadable(path, &error))
     }

@@ -38,8 +38,7 @@ fn judge_dropped(restoring: &Restoring<'_>) -> Option<Judgement> {
     let (path, evidence) = (restoring.entry.path(), &restoring.evidence);
     let has = |extension: &&str| {
         let beside = path.with_extension(extension);
-        evidence.root.stat(&beside).is_ok()
-            || evidence.quarantine.is_some_and(|it| !it.versions(&beside).is_empty())
+        evidence.root.stat(&beside).is_ok() || !evidence.versions(&beside).is_empty()
     };
     let is_view =
         || Subject::of_entry(restoring.entry).head(evidence, 5).is_ok_and(|it| it == b"TYPE=");

@@ -82,7 +82,7 @@ fn configured(files: &dyn Files, data_dir: &Path, main: &str) -> Option<String> 
 }
 
 /// `name = 'value' # comment`, where the `=` and the quotes may be left out.
-fn setting(line: &str) -> Option<(&str, &str)> {
+pub fn setting(line: &str) -> Option<(&str, &str)> {
     let (name, rest) = line.trim_start().split_once([' ', '\t', '='])?;
     let rest = rest.trim_start_matches([' ', '\t', '=']);
     let value = match rest.strip_prefix('\'') {

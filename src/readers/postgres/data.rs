@@ -17,10 +17,8 @@ pub struct Data;
 impl Reader for Data {
     fn need(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt> {
         let (path, wal) = (subject.call.path, wal_dir_of(subject.call.path));
-        let has = |path: &Path| {
-            evidence.root.stat(path).is_ok()
-                || evidence.quarantine.is_some_and(|it| !it.versions(path).is_empty())
-        };
+        let has =
+            |path: &Path| evidence.root.stat(path).is_ok() || !evidence.versions(path).is_empty();
         let is_cluster =
             |dir: &&Path| ["PG_VERSION", "global/pg_control"].iter().any(|it| has(&dir.join(it)));
         let Some(dir) = wal.parent().filter(is_cluster) else {
@@ -62,10 +60,7 @@ pub fn is_left_behind(evidence: &Evidence<'_>, dir: &Path) -> bool {
 /// Removing a cluster may take this file first.
 fn last_options(evidence: &Evidence<'_>, dir: &Path) -> Option<String> {
     let path = dir.join(OPTIONS);
-    let saved = || {
-        let quarantine = evidence.quarantine?;
-        quarantine.home.dir.read(quarantine.versions(&path).pop()?.stored(), MAX_OPTIONS_BYTES).ok()
-    };
+    let saved = || evidence.read_saved(&path, MAX_OPTIONS_BYTES);
     let text = evidence.root.read(&path, MAX_OPTIONS_BYTES).ok().or_else(saved)?;
     Some(String::from_utf8_lossy(&text).into_owned())
 }

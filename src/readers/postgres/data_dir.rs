@@ -66,10 +66,8 @@ impl<'a> DataDir<'a> {
     pub fn is_retired(&self) -> bool {
         // Removing the old cluster may take this file before the segments.
         let was_there = || match self.place {
-            Place::Inside(Evidence { quarantine: Some(quarantine), .. }) => {
-                !quarantine.versions(&self.path.join(RETIRED_CONTROL)).is_empty()
-            }
-            _ => false,
+            Place::Inside(inside) => !inside.versions(&self.path.join(RETIRED_CONTROL)).is_empty(),
+            Place::Outside { .. } => false,
         };
         matches!(self.head(CONTROL), Ok(None))
             && (matches!(self.head(RETIRED_CONTROL), Ok(Some(_))) || was_there())
@@ -126,12 +124,9 @@ impl<'a> DataDir<'a> {
 
     /// Its `pg_control` as it is, or as it was when it was last deleted.
     pub fn last_control(&self) -> Option<Control> {
-        let saved = || {
-            let Place::Inside(Evidence { quarantine: Some(quarantine), .. }) = self.place else {
-                return None;
-            };
-            let entry = quarantine.versions(&self.path.join(CONTROL)).pop()?;
-            quarantine.home.dir.read(entry.stored(), HEAD_BYTES).ok()
+        let saved = || match self.place {
+            Place::Inside(evidence) => evidence.read_saved(&self.path.join(CONTROL), HEAD_BYTES),
+            Place::Outside { .. } => None,
         };
         let live = self.stat(CONTROL).and_then(|_| self.dir.read(CONTROL, HEAD_BYTES).ok());
         Control::parse(&live.or_else(saved)?).ok()

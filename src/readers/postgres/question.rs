@@ -1,6 +1,5 @@
 //! Whether the server needs one file of its `pg_wal`.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::archives::Destination;
@@ -145,12 +144,7 @@ impl Question<'_> {
 
     /// The first bytes of the file in question.
     pub fn head(&self) -> Result<Vec<u8>, Doubt> {
-        let mut head = Vec::new();
-        if let Some(file) = self.subject.open(self.evidence)? {
-            let read = file.take(HEAD_BYTES).read_to_end(&mut head);
-            read.map_err(|error| Doubt::unreadable(self.subject.call.path, &error))?;
-        }
-        Ok(head)
+        self.subject.head(self.evidence, HEAD_BYTES)
     }
 
     /// The first bytes of what `restore_command` has brought, if this call makes way for that.

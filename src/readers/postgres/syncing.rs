@@ -1,10 +1,10 @@
 //! How PostgreSQL syncs, read from its files so that it need not be running.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::readers::{Check, Diagnosis, Survey, without_dots};
+use super::config;
+use crate::readers::{Check, Diagnosis, Survey, head, without_dots};
 use crate::text::escaped;
 
 const SYNCFS: Check = Check("syncfs");
@@ -94,7 +94,7 @@ impl<'a> Setting<'a> {
     fn include(&mut self, file: &Path) {
         let Some(text) = self.text(file).filter(|_| self.files_read < MAX_FILES) else { return };
         self.files_read += 1;
-        for (key, value) in text.lines().filter_map(assignment) {
+        for (key, value) in text.lines().filter_map(config::setting) {
             let beside = || without_dots(&file.join("..").join(value));
             match key.to_ascii_lowercase().as_str() {
                 key if key == self.key => self.set(value, file),
@@ -113,9 +113,8 @@ impl<'a> Setting<'a> {
     }
 
     fn text(&self, file: &Path) -> Option<String> {
-        let mut bytes = Vec::new();
         let opened = (self.may_look_up(file) && file.is_file()).then(|| File::open(file))?;
-        opened.ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        let bytes = head(&opened.ok()?, MAX_FILE_BYTES).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -131,16 +130,4 @@ impl<'a> Setting<'a> {
             None => true,
         }
     }
-}
-
-/// The key and value of `key = 'value'  # comment`, where `=` and the quotes are optional.
-fn assignment(line: &str) -> Option<(&str, &str)> {
-    let is_gap = |c: char| c == '=' || c.is_whitespace();
-    let (key, rest) = line.trim_start().split_once(is_gap)?;
-    let rest = rest.trim_start_matches(is_gap);
-    let value = match rest.strip_prefix('\'') {
-        Some(quoted) => quoted.split('\'').next(),
-        None => rest.split(|c: char| c == '#' || c.is_whitespace()).next(),
-    };
-    Some((key, value?))
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{lchown, symlink};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
@@ -13,8 +13,9 @@ use super::archives::plain::Archive;
 use super::wal::Wal;
 use crate::evidence::{Evidence, Listings, Site};
 use crate::policy::{Finding, ReaderSettings, Truth};
-use crate::readers::testing::{TheDaemon, damaged};
-use crate::readers::{Reader, Subject};
+use crate::readers::reader::Unknown;
+use crate::readers::testing::{TheDaemon, damaged, unlink};
+use crate::readers::{Deleter, Reader, Subject};
 use crate::sys::{Dir, creds};
 
 const MIB: u32 = 1 << 20;
@@ -61,28 +62,28 @@ impl Scene {
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
     }
 
-    fn ask(&self, reader: &dyn Reader, dir: &str, subject: &Subject<'_>) -> Finding {
+    fn ask(&self, reader: &dyn Reader, dir: &str, name: &str, deleter: &dyn Deleter) -> Finding {
         let root = Dir::open(&self.base.join(dir)).unwrap();
         let evidence = Evidence::bare(&root, &self.listings);
-        reader.need(&evidence, subject).unwrap_or_else(Finding::from)
+        let subject = Subject { call: unlink(name), entry: None, deleter };
+        reader.need(&evidence, &subject).unwrap_or_else(Finding::from)
     }
 
     /// Asks about a file in `pg_wal`, with the guard there and this `data_dir`.
     fn ask_via(&self, data_dir: &str, name: &str) -> Finding {
-        self.judge(data_dir, &Subject::unlink(Path::new(name)))
+        self.judge(data_dir, name, &Unknown)
     }
 
     fn servers_need(&self, name: &str) -> Truth {
-        self.judge("data", &Subject { deleter: &TheDaemon, ..Subject::unlink(Path::new(name)) })
-            .holds
+        self.judge("data", name, &TheDaemon).holds
     }
 
-    fn judge(&self, data_dir: &str, subject: &Subject<'_>) -> Finding {
+    fn judge(&self, data_dir: &str, name: &str, deleter: &dyn Deleter) -> Finding {
         let dir = self.base.join("data/pg_wal");
         let site = Site { given: dir.clone(), real: dir.clone(), dir };
         let data_dir = self.base.join(data_dir).display().to_string();
         let settings = ReaderSettings::from([("data_dir".into(), data_dir)]);
-        self.ask(&Wal::new(&settings, &site).unwrap(), "data/pg_wal", subject)
+        self.ask(&Wal::new(&settings, &site).unwrap(), "data/pg_wal", name, deleter)
     }
 
     fn need(&self, name: &str) -> Truth {
@@ -90,7 +91,7 @@ impl Scene {
     }
 
     fn archive_need(&self, name: &str) -> Truth {
-        self.ask(&Archive::default(), "archive", &Subject::unlink(Path::new(name))).holds
+        self.ask(&Archive::default(), "archive", name, &Unknown).holds
     }
 }
 
@@ -301,9 +302,8 @@ fn an_archive_of_100_000_segments_is_listed_once() {
             rest => fs::hard_link(path(number - rest), path(number)).unwrap(),
         }
     }
-    let is_needed = |number: &u32| {
-        scene.ask(&reader, "archive", &Subject::unlink(name(*number).as_ref())).holds.is_live()
-    };
+    let is_needed =
+        |number: &u32| scene.ask(&reader, "archive", &name(*number), &Unknown).holds.is_live();
     assert_eq!((0..100_000).step_by(100).filter(is_needed).count(), 500);
     assert_eq!(scene.listings.large_reads.load(Relaxed), 1);
 }

@@ -1,11 +1,7 @@
-use std::fs;
-
-use tempfile::TempDir;
-
 use super::*;
-use crate::evidence::Listings;
 use crate::policy::Truth;
-use crate::sys::Dir;
+use crate::readers::reader::Unknown;
+use crate::readers::testing::{Scratch, unlink};
 
 /// In the middle of a rewrite, when there are two increments.
 const MANIFEST: &str = "file a.aof.2.base.rdb seq 2 type b\n\
@@ -13,29 +9,21 @@ const MANIFEST: &str = "file a.aof.2.base.rdb seq 2 type b\n\
                         file a.aof.5.incr.aof seq 5 type i startoffset 120\n";
 const LOADED: [&str; 3] = ["a.aof.2.base.rdb", "a.aof.4.incr.aof", "a.aof.5.incr.aof"];
 
-struct Store(TempDir);
+struct Store(Scratch);
 
 impl Store {
     fn with(name: &str, contents: impl AsRef<[u8]>) -> Self {
-        let store = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(store.0.path().join("aof")).unwrap();
+        let store = Self(Scratch::new(|_, _| Ok(Box::new(Parts)), None));
         store.write(name, contents);
         store
     }
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join("aof").join(name), contents).unwrap();
-    }
-
-    fn ask<T>(&self, question: impl FnOnce(&Evidence<'_>) -> T) -> T {
-        let root = Dir::open(self.0.path()).unwrap();
-        question(&Evidence::bare(&root, &Listings::default()))
+        self.0.write(&format!("aof/{name}"), contents);
     }
 
     fn needs(&self, name: &str) -> Truth {
-        let path = Path::new("aof").join(name);
-        let subject = Subject::unlink(&path);
-        self.ask(|evidence| Parts.need(evidence, &subject)).unwrap_or_else(Finding::from).holds
+        self.0.ask(unlink(&format!("aof/{name}")), &Unknown)
     }
 }
 
@@ -91,10 +79,10 @@ fn a_garbled_manifest_frees_no_part_that_it_listed() {
 #[test]
 fn parts_without_their_manifest_refuse_the_mount() {
     let store = Store::with("notes.txt", "");
-    assert_eq!(store.ask(|evidence| Parts.check_site(evidence)), Ok(()));
+    assert_eq!(store.0.check_site(), Ok(()));
     store.write(LOADED[0], "");
-    let refusal = store.ask(|evidence| Parts.check_site(evidence)).unwrap_err();
+    let refusal = store.0.check_site().unwrap_err();
     assert!(refusal.contains("aof/a.aof.manifest is missing"), "{refusal}");
     store.write("a.aof.manifest", MANIFEST);
-    assert_eq!(store.ask(|evidence| Parts.check_site(evidence)), Ok(()));
+    assert_eq!(store.0.check_site(), Ok(()));
 }

@@ -85,7 +85,7 @@ pub fn is_in_use(evidence: &Evidence<'_>, log: &Entry) -> bool {
 /// is put in its place.
 pub fn was_replaced(evidence: &Evidence<'_>, log: &Entry, database: &Path) -> bool {
     let made = stored(evidence, log).map(|it| it.modified().min(log.cause.time));
-    let versions = evidence.quarantine.map(|it| it.versions(database)).unwrap_or_default();
+    let versions = evidence.versions(database);
     let is_another = |stat: Stat| stat.born() > made && made.is_some();
     evidence
         .root

@@ -1,6 +1,6 @@
 //! The reader `pgbackrest`: the backups that a stanza's `backup.info` lists, and the WAL that they need.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,7 @@ use super::contents::{self, Contents, SEARCH_DEPTH, find_dirs};
 use crate::evidence::{Doubt, Evidence, Listings};
 use crate::policy::{Finding, Truth};
 use crate::readers::parsed::Parsed;
-use crate::readers::{Audit, Reader, Subject};
+use crate::readers::{Audit, Reader, Subject, head};
 use crate::sys::Dir;
 use crate::text::escaped;
 
@@ -188,14 +188,10 @@ impl Repository {
         };
         if place.is_backup {
             let is_listed = backups.iter().any(|backup| backup.label == *first);
-            return Ok(Finding::when(
-                is_listed,
-                if is_listed {
-                    "backup.info lists its backup"
-                } else {
-                    "backup.info does not list its backup"
-                },
-            ));
+            return Ok(match is_listed {
+                true => Finding::yes("backup.info lists its backup"),
+                false => Finding::no("backup.info does not list its backup"),
+            });
         }
         let backups: Vec<_> =
             backups.iter().filter(|it| Some(it.cluster) == cluster_of(first)).collect();
@@ -262,8 +258,7 @@ impl Reader for Repository {
 }
 
 fn parse(file: &std::fs::File) -> io::Result<Catalogue> {
-    let mut bytes = Vec::new();
-    file.take(MAX_CATALOGUE_BYTES).read_to_end(&mut bytes)?;
+    let bytes = head(file, MAX_CATALOGUE_BYTES)?;
     if bytes.starts_with(b"Salted__") {
         return Ok(Catalogue::Encrypted);
     }

@@ -57,7 +57,7 @@ impl Archive {
         let (mut starts, mut doubt) = (starts_in(evidence, dir)?, None);
         for (start, path) in self.deleted_in(evidence, dir)? {
             // A cleaner takes files in any order, and retires no backup by taking this one first.
-            let entries = evidence.quarantine.map(|it| it.versions(&path)).unwrap_or_default();
+            let entries = evidence.versions(&path);
             if entries
                 .iter()
                 .any(|it| it.state.is_unexplained() && sweep::is_same(subject, &it.incident().who))
