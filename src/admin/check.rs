@@ -42,7 +42,7 @@ pub struct Alarms {
 }
 
 pub fn alarms(volume: &Volume) -> Result<Alarms> {
-    let quarantine = volume.sources().quarantine;
+    let quarantine = &volume.quarantine;
     quarantine.scanned.wait(Tier::Unsafe)?;
     if volume.is_mounted() {
         rebuilds::release_moved(volume);
@@ -70,7 +70,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
 
 /// Whole incidents, since a daemon needs the routine files that went with the unsafe ones.
 fn advise(volume: &Volume) -> Result<Vec<Advice>> {
-    let (engine, quarantine) = (volume.engine(), volume.sources().quarantine);
+    let (engine, quarantine) = (volume.engine(), &volume.quarantine);
     // With nothing mounted, a check that passes is spared this.
     if !volume.is_mounted() && !quarantine.scanned.is_over_by(Instant::now()) {
         quarantine.scan(&[Tier::Routine], None);
@@ -90,8 +90,7 @@ fn advise(volume: &Volume) -> Result<Vec<Advice>> {
     }
     let advice = |group: Vec<(&str, Plan)>| {
         let arguments: Vec<_> = group.iter().map(|(id, _)| format!("--incident {id}")).collect();
-        let advice =
-            |plan: &Plan| Advice::new(plan, &volume.sources().site.dir, &arguments.join(" "));
+        let advice = |plan: &Plan| Advice::new(plan, &volume.site.dir, &arguments.join(" "));
         Ok(match &group[..] {
             [(_, alone)] => advice(alone),
             _ => {

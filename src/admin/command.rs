@@ -1,4 +1,4 @@
-//! What can be asked of a volume. This goes over the control socket, so fields are only ever added.
+//! What can be asked of a volume. This goes over the control socket, to a guard of the same version.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -9,9 +9,9 @@ use crate::volume::settings::{change_leases, journal_end_with_host};
 
 /// Returns how many leases have ended with it.
 pub fn forget(volume: &Volume, name: &str) -> Result<usize> {
-    let (sources, shown) = (volume.sources(), escaped(name));
+    let shown = escaped(name);
     let Some(cluster) = volume.hosts.cluster() else {
-        fail!("{} does not belong to a cluster", escaped(&sources.site.dir))
+        fail!("{} does not belong to a cluster", escaped(&volume.site.dir))
     };
     let hosts = cluster.hosts_afresh().cannot("list the hosts")?;
     let Some((name, state)) = hosts.iter().find(|(host, _)| host.eq_ignore_ascii_case(name)) else {
@@ -28,9 +28,6 @@ pub fn forget(volume: &Volume, name: &str) -> Result<usize> {
     leases.retain(|lease| !lease.lapsed);
     leases.iter().for_each(|lease| journal_end_with_host(volume, lease));
     cluster.forget(name).cannot(&cannot)?;
-    sources
-        .quarantine
-        .journal
-        .add(&Record::note(Event::Policy, format!("forgot the host {shown}")));
+    volume.quarantine.journal.add(&Record::note(Event::Policy, format!("forgot the host {shown}")));
     Ok(leases.len())
 }

@@ -75,7 +75,7 @@ impl Reach {
 
     /// How the lease may cover less than was meant.
     pub fn warnings(self, volume: &Volume) -> Vec<String> {
-        let (evidence, quarantine) = (volume.engine().evidence(), volume.sources().quarantine);
+        let (evidence, quarantine) = (volume.engine().evidence(), &volume.quarantine);
         let is_live =
             || evidence.first_match(&self.pattern, &|_| true).is_ok_and(|it| it.is_some());
         let is_saved = || {

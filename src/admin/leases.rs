@@ -70,7 +70,7 @@ pub fn release(volume: &Volume, id: &str) -> Result<LeaseView> {
     let released = change_leases(volume, |leases| leases.release(id));
     let lease = released.cannot("release the lease")?.ok_or_else(|| no_such_lease(volume, id))?;
     journal_lease(volume, &lease, "released");
-    volume.sources().quarantine.reconsider();
+    volume.quarantine.reconsider();
     Ok(lease.into())
 }
 
@@ -84,7 +84,7 @@ fn end_of(volume: &Volume, ttl: Option<Duration>) -> Result<Option<Timestamp>> {
 }
 
 fn no_such_lease(volume: &Volume, id: &str) -> Error {
-    let (id, dir) = (escaped(id), shell_word(&volume.sources().site.dir));
+    let (id, dir) = (escaped(id), shell_word(&volume.site.dir));
     Error::Failed(format!(
         "there is no lease {id}: it may have expired; see `walguard lease list {dir}`"
     ))

@@ -52,7 +52,7 @@ enum Risk {
 
 pub fn dismiss(volume: &Volume, selection: &Selection, answer: &mut Answer<'_>) -> Result<()> {
     let entries = select(volume, &Selection { only_unsafe: true, ..selection.clone() })?;
-    volume.sources().quarantine.scanned.wait_for_all()?;
+    volume.quarantine.scanned.wait_for_all()?;
     answer.total(entries.len())?;
     let delivered = entries.iter().try_for_each(|entry| {
         let moved = reclaim::end_alarm(volume, entry, None);
@@ -61,7 +61,7 @@ pub fn dismiss(volume: &Volume, selection: &Selection, answer: &mut Answer<'_>) 
             moved.map(drop),
         ))
     });
-    volume.sources().quarantine.reconsider();
+    volume.quarantine.reconsider();
     delivered
 }
 
@@ -137,7 +137,7 @@ fn purge_one(volume: &Volume, entry: &Entry, request: &Purge) -> std::result::Re
 }
 
 fn risk(volume: &Volume, engine: &Engine<'_>, entry: &Entry) -> Risk {
-    let is_kept = || entry.state.is_settled() || volume.sources().quarantine.is_pinned(entry);
+    let is_kept = || entry.state.is_settled() || volume.quarantine.is_pinned(entry);
     match (entry.tier(), engine.is_leased(entry)) {
         (Tier::Unsafe, true) => Risk::UnsafeAndLeased,
         (Tier::Unsafe, false) => Risk::Unsafe,

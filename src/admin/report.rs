@@ -81,7 +81,6 @@ pub fn list(volume: &Volume, selection: &Selection, answer: &mut Answer<'_>) -> 
 
 pub fn log(volume: &Volume, mut position: Position, answer: &mut Answer<'_>) -> Result<Position> {
     volume
-        .sources()
         .quarantine
         .journal
         .read(&mut position)

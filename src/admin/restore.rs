@@ -44,7 +44,7 @@ pub fn restore(
 ) -> Result<Restored> {
     let &Restore { ref selection, replace, dry_run, force } = request;
     // A parent directory may be in either tier, whatever is selected.
-    volume.sources().quarantine.scanned.wait_for_all()?;
+    volume.quarantine.scanned.wait_for_all()?;
     let (engine, (entries, siblings)) = (volume.engine(), select_with_archive(volume, selection)?);
     let ids: Vec<_> = selection.ids.iter().filter_map(|id| EntryId::parse(id)).collect();
     let is_named = &|entry: &Entry| {

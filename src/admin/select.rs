@@ -49,7 +49,7 @@ pub fn select(volume: &Volume, selection: &Selection) -> Result<Vec<Arc<Entry>>>
             && any(&selection.pids, |pid| *pid == incident.who.pid)
             && selection.since.is_none_or(|since| entry.cause.time >= since)
     };
-    let quarantine = volume.sources().quarantine;
+    let quarantine = &volume.quarantine;
     let tiers = if selection.only_unsafe { &[Tier::Unsafe][..] } else { &Tier::ALL };
     tiers.iter().try_for_each(|&tier| quarantine.scanned.wait(tier))?;
     upkeep::measure_open_entries(volume);

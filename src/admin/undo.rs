@@ -36,7 +36,7 @@ pub fn undo(
     request: &Undo,
     answer: &mut Answer<'_>,
 ) -> Result<Undone> {
-    volume.sources().quarantine.scanned.wait_for_all()?;
+    volume.quarantine.scanned.wait_for_all()?;
     let (engine, (receipt, begun)) = (volume.engine(), find(volume, request.id.as_deref())?);
     let plan = Planner::new(&engine, receipt.time).plan_undo(&receipt, begun.as_ref());
     let (plan, undoes) = (&plan.cannot("plan the undo")?, Some((&receipt, begun.as_ref())));
@@ -51,7 +51,7 @@ pub fn undo(
 
 /// The restore to undo, and an undo of it that was cut short.
 fn find(volume: &Volume, id: Option<&str>) -> Result<(Receipt, Option<Receipt>)> {
-    let (quarantine, dir) = (volume.sources().quarantine, shell_word(&volume.sources().site.dir));
+    let (quarantine, dir) = (&volume.quarantine, shell_word(&volume.site.dir));
     let is_meant = |receipt: &Receipt, id: &str| {
         let entry = EntryId::parse(id);
         RestoreId::parse(id) == Some(receipt.id)

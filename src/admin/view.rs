@@ -182,7 +182,7 @@ fn way_to_quarantine(volume: &Volume) -> PathBuf {
     if volume.is_mounted() {
         return quarantine::NAME.into();
     }
-    let (dir, home) = (&volume.sources().site.dir, &volume.sources().quarantine.home.path);
+    let (dir, home) = (&volume.site.dir, &volume.quarantine.home.path);
     let shared = dir.iter().zip(home).take_while(|(a, b)| a == b).count();
     dir.iter().skip(shared).map(|_| OsStr::new("..")).chain(home.iter().skip(shared)).collect()
 }

@@ -44,6 +44,7 @@ pub fn explain(volume: &Volume, path: &Path) -> Result<Explanation> {
     quarantine.scanned.wait_for_all()?;
     let (engine, cannot) = (volume.engine(), format!("examine {}", escaped(path)));
     let stat = backing.root.find(path).cannot(&cannot)?;
+    let versions = quarantine.versions(path);
     let mut explanation = Explanation {
         path: readable(path),
         exists: stat.is_some(),
@@ -53,10 +54,9 @@ pub fn explain(volume: &Volume, path: &Path) -> Result<Explanation> {
             .into_iter()
             .find(|lease| !lease.only)
             .and_then(|it| it.allow),
-        entries: quarantine.versions(path).iter().map(|it| EntryView::new(volume, it)).collect(),
+        entries: versions.iter().map(|it| EntryView::new(volume, it)).collect(),
         ..Explanation::default()
     };
-    let versions = quarantine.versions(path);
     let (planner, request) = (
         Planner::for_entries(&engine, &versions),
         RestoreRequest { is_named: &|it| !it.is_displaced(), ..RestoreRequest::WHOLE },
@@ -97,8 +97,7 @@ pub fn explain(volume: &Volume, path: &Path) -> Result<Explanation> {
 }
 
 fn leased_below(volume: &Volume, dir: &Path) -> std::io::Result<u64> {
-    let (engine, root, mut seen, mut leased) =
-        (volume.engine(), &volume.sources().backing.root, 0, 0);
+    let (engine, root, mut seen, mut leased) = (volume.engine(), &volume.backing.root, 0, 0);
     root.subdir(dir)?.walk(|_, below, is_dir| {
         seen += 1;
         if !is_dir

@@ -75,10 +75,10 @@ fn announce(volume: &Volume, record: &Record) -> Option<AlarmRun> {
 /// The field names are public.
 fn describe(volume: &Volume, record: &Record) -> serde_json::Value {
     let (who, incident) = (record.who.clone().unwrap_or_default(), record.incident.as_deref());
-    let dir = shell_word(&volume.sources().site.dir);
+    let dir = shell_word(&volume.site.dir);
     let restore = incident.map(|id| format!("walguard restore {dir} --incident {id}"));
     json!({
-        "dir": readable(&volume.sources().site.dir),
+        "dir": readable(&volume.site.dir),
         "host": volume.hosts.name(),
         "event": record.event,
         "incident": incident.unwrap_or_default(),

@@ -58,8 +58,7 @@ pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
 fn admit(stream: &UnixStream, service: &Service) -> Result<u32> {
     let uid =
         rustix::net::sockopt::socket_peercred(stream).cannot("tell who is asking")?.uid.as_raw();
-    let owner =
-        Stat::of(&service.volume.sources().backing.root).cannot("tell who owns the directory")?.uid;
+    let owner = Stat::of(&service.volume.backing.root).cannot("tell who owns the directory")?.uid;
     if ![0, owner, creds::me().uid].contains(&uid) {
         fail!(
             "permission denied: only root and the directory's owner (uid {owner}) may use its guard"

@@ -37,7 +37,7 @@ pub fn obey(service: &Service, link: &Link) {
 }
 
 fn end_if_idle(volume: &Volume) {
-    if volume.sources().backing.handles.all().is_empty() {
+    if volume.backing.handles.all().is_empty() {
         volume.stop(STOP_PATIENCE, || {
             sweeper::finish(volume);
             std::process::exit(0)
@@ -75,7 +75,7 @@ pub fn accept_adoption(service: &Arc<Service>, stream: &UnixStream) -> Result<()
     let Some(link) = service.uplink.replace(greet).cannot("hand the mount over")? else {
         fail!("the guard has a supervisor")
     };
-    service.volume.sources().backing.handles.store_again();
+    service.volume.backing.handles.store_again();
     let service = service.clone();
     spawn("link", move || obey(&service, &link)).cannot("start a thread")
 }

@@ -80,7 +80,7 @@ impl Service {
             log: settings.log.clone(),
             metrics: settings.metrics,
             socket: settings.address.to_string(),
-            open_files: self.volume.sources().backing.handles.all().len(),
+            open_files: self.volume.backing.handles.all().len(),
             threads: (self.threads)(),
             waiting_for_disk: stall::stuck_threads(std::process::id()),
             requests: self.meter.requests(),

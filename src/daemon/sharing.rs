@@ -25,7 +25,7 @@ pub fn start(volume: &Arc<Volume>) -> io::Result<()> {
         return Ok(());
     }
     start("etcd", |volume, cluster| {
-        follow::run(cluster, volume.sources().observed, || sharing::offer_open_files(volume));
+        follow::run(cluster, &volume.observed, || sharing::offer_open_files(volume));
     })?;
     start("publish", publish)?;
     start("card", beat)?;
@@ -35,7 +35,7 @@ pub fn start(volume: &Arc<Volume>) -> io::Result<()> {
 
 fn publish(volume: &Volume, cluster: &Cluster) {
     loop {
-        volume.sources().observed.history.unshared.wait(BEAT);
+        volume.observed.history.unshared.wait(BEAT);
         // What cannot be sent stays on the list, and the connection has said why.
         match sharing::publish(volume, cluster) {
             Ok(false) => cluster.pause(GATHER / 10),
@@ -54,7 +54,7 @@ fn beat(volume: &Volume, cluster: &Cluster) {
 }
 
 fn do_chores(volume: &Volume, cluster: &Cluster) {
-    let (quarantine, mut failure) = (volume.sources().quarantine, Failure::default());
+    let (quarantine, mut failure) = (&volume.quarantine, Failure::default());
     for round in 0.. {
         quarantine.outbox.flush();
         quarantine.journal.flush();

@@ -49,11 +49,12 @@ pub fn do_chores(volume: &Volume) {
         if round % PRUNE_EVERY == 0 {
             upkeep::prune_history(volume);
         }
-        let has_changed = upkeep::has_history_changed(volume);
+        let has_changed = volume.observed.history.has_changed();
         if (has_changed || round % WRITERS_EVERY == 0) && Instant::now() >= next_save {
             let (started, writers) = (Instant::now(), upkeep::writers(volume));
             if has_changed || writers != saved_writers {
-                done = done.and(upkeep::save_history(volume, &writers));
+                let saved = volume.observed.history.save(&volume.quarantine.home, &writers, false);
+                done = done.and(saved);
                 // A large history is saved less often, and never takes over 1% of the time.
                 (saved_writers, next_save) =
                     (writers, started + (100 * started.elapsed()).min(LONGEST_UNSAVED));

@@ -82,7 +82,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
     let purpose = Purpose::Serve { connection, device: settings.device_number, resumed };
     let volume = Arc::new(volume::open(location, &memory, purpose)?);
     if takeover.lacks_stored_fds {
-        volume.sources().backing.handles.store_again();
+        volume.backing.handles.store_again();
     }
 
     let meter = Arc::new(Meter::open(&memory).cannot("map the counters")?);

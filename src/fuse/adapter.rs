@@ -189,7 +189,7 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn readlink(&self, req: &Request, node: INodeNo, reply: ReplyData) {
-        self.serve(RequestKind::Readlink, req, reply, |volume| volume.read_link(node.0));
+        self.serve(RequestKind::Readlink, req, reply, |volume| volume.backing.read_link(node.0));
     }
 
     fn mknod(
@@ -316,7 +316,9 @@ impl fuser::Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.serve(RequestKind::Read, req, reply, |volume| volume.read(handle.0, offset, size));
+        self.serve(RequestKind::Read, req, reply, |volume| {
+            volume.backing.read(handle.0, offset, size)
+        });
     }
 
     fn write(
@@ -394,7 +396,8 @@ impl fuser::Filesystem for Adapter {
             let add = |ino, next, kind, name: &OsStr| {
                 reply.add(INodeNo(ino), next, translate::file_type(kind), name)
             };
-            (self.call(RequestKind::Readdir, req, |it| it.read_dir(handle.0, offset, add)), reply)
+            let list = |volume: &Volume| volume.backing.read_dir(handle.0, offset, add);
+            (self.call(RequestKind::Readdir, req, list), reply)
         };
         self.dispatch(waiter(RequestKind::Readdir, req), fill, |(result, reply)| {
             reply.respond(result)
@@ -458,25 +461,25 @@ impl fuser::Filesystem for Adapter {
         reply: ReplyEmpty,
     ) {
         self.serve(RequestKind::Setxattr, req, reply, |volume| {
-            volume.set_xattr(&caller(req), node.0, name, value, flags as u32)
+            volume.backing.set_xattr(&caller(req), node.0, name, value, flags as u32)
         });
     }
 
     fn getxattr(&self, req: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         self.serve(RequestKind::Getxattr, req, reply, |volume| {
-            Ok((volume.get_xattr(node.0, name)?, room))
+            Ok((volume.backing.get_xattr(node.0, name)?, room))
         });
     }
 
     fn listxattr(&self, req: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
         self.serve(RequestKind::Listxattr, req, reply, |volume| {
-            Ok((volume.list_xattrs(&caller(req), node.0)?, room))
+            Ok((volume.backing.list_xattrs(&caller(req), node.0)?, room))
         });
     }
 
     fn removexattr(&self, req: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         self.serve(RequestKind::Removexattr, req, reply, |volume| {
-            volume.remove_xattr(&caller(req), node.0, name)
+            volume.backing.remove_xattr(&caller(req), node.0, name)
         });
     }
 
@@ -505,7 +508,9 @@ impl fuser::Filesystem for Adapter {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        self.serve(RequestKind::Lseek, req, reply, |volume| volume.seek(handle.0, offset, whence));
+        self.serve(RequestKind::Lseek, req, reply, |volume| {
+            volume.backing.seek(handle.0, offset, whence)
+        });
     }
 
     fn copy_file_range(

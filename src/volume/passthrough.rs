@@ -1,10 +1,9 @@
 //! Calls that go to the real files with nothing to decide or to note.
 
-use std::ffi::OsStr;
 use std::io;
 use std::time::Duration;
 
-use rustix::fs::{FileType, StatVfs};
+use rustix::fs::StatVfs;
 
 use super::Volume;
 use super::reclaim::{self, Reclaim};
@@ -34,14 +33,6 @@ impl Volume {
         Ok(rustix::fs::fstatvfs(&self.backing.root)?)
     }
 
-    pub fn read_link(&self, node: NodeId) -> io::Result<Vec<u8>> {
-        self.backing.read_link(node)
-    }
-
-    pub fn read(&self, handle: HandleId, offset: u64, size: u32) -> io::Result<Vec<u8>> {
-        self.backing.read(handle, offset, size)
-    }
-
     pub fn write(
         &self,
         handle: HandleId,
@@ -66,23 +57,9 @@ impl Volume {
         })
     }
 
-    pub fn seek(&self, handle: HandleId, offset: i64, whence: i32) -> io::Result<u64> {
-        self.backing.seek(handle, offset, whence)
-    }
-
     /// Whether releasing this handle cannot be slow.
     pub fn closes_quickly(&self, handle: HandleId) -> bool {
         self.backing.handles.get(handle).is_ok_and(|handle| handle.closes_quickly())
-    }
-
-    /// See [`crate::backing::Backing::read_dir`].
-    pub fn read_dir(
-        &self,
-        handle: HandleId,
-        offset: u64,
-        add: impl FnMut(u64, u64, FileType, &OsStr) -> bool,
-    ) -> io::Result<()> {
-        self.backing.read_dir(handle, offset, add)
     }
 
     /// See [`crate::backing::Backing::read_dir_plus`].
@@ -101,28 +78,5 @@ impl Volume {
                 ..listed
             })
         })
-    }
-
-    pub fn get_xattr(&self, node: NodeId, name: &OsStr) -> io::Result<Vec<u8>> {
-        self.backing.get_xattr(node, name)
-    }
-
-    pub fn list_xattrs(&self, caller: &Caller, node: NodeId) -> io::Result<Vec<u8>> {
-        self.backing.list_xattrs(caller, node)
-    }
-
-    pub fn set_xattr(
-        &self,
-        caller: &Caller,
-        node: NodeId,
-        name: &OsStr,
-        value: &[u8],
-        flags: u32,
-    ) -> io::Result<()> {
-        self.backing.set_xattr(caller, node, name, value, flags)
-    }
-
-    pub fn remove_xattr(&self, caller: &Caller, node: NodeId, name: &OsStr) -> io::Result<()> {
-        self.backing.remove_xattr(caller, node, name)
     }
 }

@@ -116,19 +116,11 @@ pub fn writers(volume: &Volume) -> Vec<Writer> {
     writers
 }
 
-pub fn has_history_changed(volume: &Volume) -> bool {
-    volume.observed.history.has_changed()
-}
-
-pub fn save_history(volume: &Volume, writers: &[Writer]) -> io::Result<()> {
-    volume.observed.history.save(&volume.quarantine.home, writers, false)
-}
-
 /// The last save, when nothing is open any more.
 pub fn finish(volume: &Volume) -> io::Result<()> {
     let quarantine = &volume.quarantine;
     let save = || volume.observed.history.save(&quarantine.home, &[], true);
-    let is_due = volume.is_mounted() || has_history_changed(volume);
+    let is_due = volume.is_mounted() || volume.observed.history.has_changed();
     let saved = if is_due { quarantine.home.spending_reserve(save) } else { Ok(()) };
     quarantine.outbox.flush();
     saved.and(quarantine.sync()).and(quarantine.journal.sync())

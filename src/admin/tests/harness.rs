@@ -156,7 +156,7 @@ impl Harness {
 
     /// Every entry that is a file, with its bytes.
     pub fn saved(&self) -> Vec<(Arc<Entry>, String)> {
-        let quarantine = self.volume.sources().quarantine;
+        let quarantine = &self.volume.quarantine;
         let read = |entry: &Entry| fs::read_to_string(quarantine.home.path.join(entry.stored()));
         let entries = Tier::ALL.iter().flat_map(|&tier| quarantine.entries(tier));
         entries.filter(|entry| !entry.is_dir).map(|it| (it.clone(), read(&it).unwrap())).collect()
