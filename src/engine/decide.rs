@@ -31,7 +31,7 @@ impl Engine<'_> {
         let needs_copy = needs_copy || (hosts.is_shared() && op.stat.is_dir());
         let ends_at_close = |lease: &LeaseMatch| {
             lease.holder.is_none()
-                && self.rules.policy.rule(&lease.name).is_some_and(|rule| rule.needs_holder())
+                && self.rules.policy.rule(&lease.name).is_some_and(Rule::needs_holder)
         };
         let is_only_read = facts.has_only_readers() && leases.iter().all(ends_at_close);
         Ok(Decision { needs_copy, is_only_read, ..self.decision(op, leases) })

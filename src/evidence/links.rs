@@ -67,7 +67,7 @@ impl Links {
 
     /// The number of a file's links that are not entries.
     pub fn count(&self, quarantine: &Quarantine, stat: &Stat) -> usize {
-        if stat.nlink > 1 && !stat.is_dir() { live_links(quarantine, stat) } else { 1 }
+        if stat.has_other_names() { live_links(quarantine, stat) } else { 1 }
     }
 
     /// Finds the names of `wanted`, and of every file that has several.
@@ -103,7 +103,7 @@ impl Links {
 
     /// A file has arrived at `path`.
     pub fn note_name(&self, stat: &Stat, path: &Path) {
-        if stat.nlink > 1 && !stat.is_dir() {
+        if stat.has_other_names() {
             self.0.lock().add(stat.ino, Link { path: path.into(), order: None });
         }
     }

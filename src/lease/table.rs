@@ -45,7 +45,7 @@ impl LeaseTable {
     }
 
     pub fn get(&self, id: &str) -> Option<Lease> {
-        self.look_at(id, Lease::clone)
+        Some(self.0.read().by_id.get(id)?.lease.clone())
     }
 
     pub fn all(&self) -> Vec<Lease> {
@@ -58,10 +58,6 @@ impl LeaseTable {
 
     pub(super) fn len(&self) -> usize {
         self.0.read().by_id.len()
-    }
-
-    pub(super) fn look_at<T>(&self, id: &str, look: impl FnOnce(&Lease) -> T) -> Option<T> {
-        Some(look(&self.0.read().by_id.get(id)?.lease))
     }
 
     pub(super) fn select<T>(&self, pick: impl Fn(&Filed) -> Option<T>) -> Vec<T> {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -45,12 +44,6 @@ pub enum Truth {
 impl Truth {
     pub fn is_live(self) -> bool {
         self != Self::No
-    }
-}
-
-impl fmt::Display for Truth {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -23,7 +23,7 @@ pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 1000;
 
 /// What a policy is made from.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PolicySource {
     /// Where `text` came from, as escaped text.
     pub origin: String,
@@ -31,7 +31,6 @@ pub struct PolicySource {
     /// From `--profile`, which wins over the file's.
     pub profile: Option<String>,
     /// `profile` was not named, but picked by the files or kept from the last mount.
-    #[serde(default)]
     pub is_picked: bool,
 }
 

@@ -152,10 +152,7 @@ impl QuarantineDir {
             );
         }
         let table = mounts::all().cannot("read the mount table")?;
-        let mount_of = |path: &Path| {
-            let above = table.iter().filter(|mount| path.starts_with(&mount.point));
-            above.map(|mount| &mount.point).max()
-        };
+        let mount_of = |path: &Path| mounts::around(&table, path).map(|mount| &mount.point);
         let device = |dir: &Dir| Stat::of(dir).ok().map(|stat| stat.dev);
         let nearest = match sys::optional(trusted::reopen(&path)) {
             Ok(found) => found.map(|(dir, _)| dir).or_else(|| Dir::open(&parent).ok()),

@@ -63,7 +63,24 @@ impl host::Report for Report {
     }
 
     fn print(&self, out: &mut Output, _: &Target) {
-        print(out, self);
+        for finding in &self.findings {
+            let (style, level) = match finding.level {
+                Level::Ok => (GOOD, "ok"),
+                Level::Note => (WARY, "note"),
+                Level::Problem => (BAD, "problem"),
+            };
+            let mut margin =
+                format!("{}  {:10}", out.paint(style, format!("{level:7}")), finding.check);
+            let fix = finding.fix.as_ref().map(|fix| format!("fix: {fix}"));
+            for line in finding.found.lines().chain(fix.as_deref()) {
+                out.line(format_args!("{:19}  {line}", std::mem::take(&mut margin)));
+            }
+        }
+        let problems = self.findings.iter().filter(|finding| finding.level == Level::Problem);
+        out.line(match problems.count() as u64 {
+            0 => out.paint(GOOD, "no problems"),
+            count => out.paint(BAD, text::count(count, "problem", "problems")),
+        });
     }
 }
 
@@ -94,25 +111,4 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
     findings.extend(admin::diagnose(&target.dir, &target.given, profile, has_passthrough));
     findings.push(machine::space(target, status)?);
     Ok(findings)
-}
-
-fn print(out: &mut Output, report: &Report) {
-    for finding in &report.findings {
-        let (style, level) = match finding.level {
-            Level::Ok => (GOOD, "ok"),
-            Level::Note => (WARY, "note"),
-            Level::Problem => (BAD, "problem"),
-        };
-        let mut margin =
-            format!("{}  {:10}", out.paint(style, format!("{level:7}")), finding.check);
-        let fix = finding.fix.as_ref().map(|fix| format!("fix: {fix}"));
-        for line in finding.found.lines().chain(fix.as_deref()) {
-            out.line(format_args!("{:19}  {line}", std::mem::take(&mut margin)));
-        }
-    }
-    let problems = report.findings.iter().filter(|finding| finding.level == Level::Problem);
-    out.line(match problems.count() as u64 {
-        0 => out.paint(GOOD, "no problems"),
-        count => out.paint(BAD, text::count(count, "problem", "problems")),
-    });
 }
