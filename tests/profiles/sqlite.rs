@@ -107,7 +107,7 @@ fn an_old_log_never_comes_back_to_a_backup_that_has_taken_its_databases_place() 
         mnt.sh("cp db $BASE/backup").ok();
         sql(&mnt, &["delete from t", CRASH]);
         mnt.sh(restoring).ok();
-        mnt.sh("walguard dismiss . db; walguard check . --heal").exits(1);
+        mnt.sh("walguard dismiss . db; walguard check . --heal; not walguard check .").ok();
         assert_eq!(state(&mnt), WHOLE, "after {restoring}");
     }
 }
