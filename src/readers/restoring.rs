@@ -68,6 +68,8 @@ pub enum Judgement {
     Safe,
     /// Likewise, but a directory that has lost this and all else was wiped, and is not healed.
     Intact,
+    /// The daemon has begun again without it, and has put nothing into its new files.
+    Unopposed,
     /// What has its name, and all that was written with that, is the accident's own work.
     Reverts,
     /// If the daemon has moved on, it may replay the entry over this file.

@@ -227,7 +227,7 @@ impl<'a> Planner<'a> {
             plan.risk(Safety::Overtaken, || why);
         }
         match judgement {
-            Some(Judgement::Reverts) => return,
+            Some(Judgement::Reverts | Judgement::Unopposed) => return,
             Some(Judgement::Harmful(why)) => {
                 if !plan.reasons.iter().any(|reason| reason.ends_with(&why)) {
                     plan.risk(Safety::Harmful, || format!("{}: {why}", escaped(path)));

@@ -185,3 +185,28 @@ fn a_log_that_is_deleted_a_second_time_stays_deleted_whole() {
         assert_eq!(server.count(), count);
     }
 }
+
+/// The server answers a damaged checkpoint by deleting the healthy segments beside it.
+#[test]
+fn segments_that_the_server_deletes_twice_come_back_once_its_checkpoint_is_mended() {
+    for is_guarded in [false, true] {
+        let mnt = if is_guarded { TestMount::guarded(&PROMETHEUS.policy()) } else { TestMount::new() };
+        let mut server = PROMETHEUS.filled(&mnt);
+        server.stop(Signal::TERM);
+        let checkpoint = mnt.sh("echo wal/checkpoint.*/00000000").ok();
+        let overwrite = format!("dd of={checkpoint} conv=notrunc status=none");
+        mnt.sh(&format!("cp {checkpoint} $BASE/good; printf xxxx | {overwrite} bs=1 seek=9")).ok();
+        for _ in 0..3 {
+            if server.try_start() {
+                server.stop(Signal::TERM);
+            }
+        }
+        if is_guarded {
+            assert_eq!(mnt.log().matches("healed incident").count(), 1);
+            mnt.wg("check", &[]).exits(1).says("mend that first");
+        }
+        mnt.sh(&format!("{overwrite} <$BASE/good")).ok();
+        server.start();
+        assert_eq!(server.count(), if is_guarded { 30 } else { 0 });
+    }
+}

@@ -118,13 +118,22 @@ fn judge_restore(restoring: &Restoring<'_>) -> Option<Judgement> {
     let segments = place.segments(&restoring.evidence);
     let is_new = |(_, path): &&(u64, PathBuf)| restoring.is_made_since(path);
     let has_begun_again = segments.iter().filter(is_new).any(|(number, _)| *number <= place.number);
-    let written = segments.iter().filter(is_new).find(|(_, path)| restoring.has_data_since(path));
+    // A repair leaves a page of zeros, and no record begins with one.
+    let has_records = |(_, path): &&(u64, PathBuf)| {
+        restoring.has_data_since(path)
+            && !restoring.evidence.root.read(path, 1).is_ok_and(|first| first == [0])
+    };
+    let written = segments.iter().filter(is_new).find(has_records);
     match written {
         Some((_, path)) if has_begun_again => Some(Judgement::Harmful(format!(
             "the server has gone on without it in {}, and would mix up the series of the two",
             escaped(path)
         ))),
-        _ if has_begun_again => None,
+        _ if has_begun_again => {
+            let path = restoring.entry.path();
+            let has_place = is_safe || (restoring.is_watched() && restoring.is_made_since(path));
+            has_place.then_some(Judgement::Unopposed)
+        }
         _ => is_safe.then_some(Judgement::Safe),
     }
 }
