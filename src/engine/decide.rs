@@ -85,6 +85,13 @@ impl Engine<'_> {
         (!leases.is_empty()).then(|| self.decision(op, leases))
     }
 
+    /// Whether a rule would hold the file against this call, were the rules not resting.
+    pub fn is_ruled(&self, op: &DestructiveOp) -> bool {
+        let facts = FileFacts::of_op(self, op);
+        self.sources.observed.history.copy_above(&op.path).is_none()
+            && !self.rules.policy.leases(&facts.case, &facts).is_empty()
+    }
+
     /// How each rule that covers the file sees it.
     pub fn explain(&self, op: &DestructiveOp) -> Vec<RuleReport> {
         let facts = FileFacts::of_op(self, op);

@@ -2,7 +2,6 @@
 //! state at its close shows whether there were any.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 
 use dashmap::DashMap;
 use rustc_hash::FxBuildHasher;
@@ -13,10 +12,8 @@ use crate::sys::Stat;
 /// A new worker begins afresh.
 #[derive(Default)]
 pub struct Edits {
-    /// Each file as it was when it was opened, or last closed.
-    pub open: DashMap<HandleId, Stat, FxBuildHasher>,
-    /// How much they have put here since the daemon last ran.
-    pub bytes: AtomicU64,
+    /// Each file as it was when it was opened, and whether the daemon could take it for its own.
+    pub open: DashMap<HandleId, (Stat, bool), FxBuildHasher>,
     /// Whether DIR had any before this worker.
     pub had_files: OnceLock<bool>,
 }

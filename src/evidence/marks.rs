@@ -168,6 +168,11 @@ impl History {
         self.sight_unsaved(key("fact", fact.as_bytes()), now);
     }
 
+    /// The same for one of a few facts that never grow old.
+    pub fn remember_for_good(&self, fact: &str) {
+        self.sight_often(key("fact", fact.as_bytes()), Timestamp::MAX);
+    }
+
     pub fn recalls(&self, fact: &str) -> bool {
         self.sighted(key("fact", fact.as_bytes())).is_some()
     }
@@ -180,7 +185,13 @@ impl History {
         let _ = self.sight(path_key("healed", path), now);
     }
 
-    pub fn healed(&self, path: &Path) -> Option<Timestamp> {
-        self.sighted(path_key("healed", path))
+    /// When a heal put back the file that is at `path` now, if one did.
+    pub fn healed(&self, path: &Path, born: Option<Timestamp>) -> Option<Timestamp> {
+        self.sighted(path_key("healed", path)).filter(|&then| born <= Some(then))
+    }
+
+    /// Whether taking that file away at `time` is an answer to the heal, and no new accident.
+    pub fn was_just_healed(&self, path: &Path, born: Option<Timestamp>, time: Timestamp) -> bool {
+        self.healed(path, born).is_some_and(|then| time.duration_since(then).as_hours() < 1)
     }
 }

@@ -20,6 +20,8 @@ pub enum Note {
     Missing,
     /// Another than the daemon has put a file into DIR.
     Placed,
+    /// Likewise, but the file takes no other's place, and is nothing to the daemon.
+    Stray,
     /// Another than the daemon has written into a file, and left its size as it was.
     Patched,
     /// Another than the daemon has cut a file part way.
@@ -33,6 +35,7 @@ impl Note {
         let what = match self {
             Self::Missing => "missing",
             Self::Placed => "placed",
+            Self::Stray => "stray",
             Self::Patched => "patched",
             Self::Cut => "cut",
             Self::ClockWentBack => "clock",
@@ -47,25 +50,26 @@ impl Quarantine {
         self.home.dir.subdir(NOTES).ok()?.read_link(note.on(incident).as_ref()).ok()?
     }
 
-    /// Never fails the call that it describes.
-    pub fn add_note(&self, incident: &str, note: Note, path: &Path) {
+    /// Never fails the call that it describes. Returns whether the note is there.
+    pub fn add_note(&self, incident: &str, note: Note, path: &Path) -> bool {
         let path =
             if path.as_os_str().len() < MAX_TARGET { path } else { sys::split(path).1.as_ref() };
         let write = || match rustix::fs::symlinkat(path, self.notes_dir()?, note.on(incident)) {
             Err(Errno::EXIST) => Ok(()),
             made => Ok(made.map(|()| self.unsynced.add(Path::new(NOTES)))?),
         };
-        if let Err(error) = self.home.spending_reserve(write) {
-            log::warn!("cannot note what has happened to incident {incident}: {error}");
-        }
+        let warn = |it: &_| log::warn!("cannot note what has happened to {incident}: {it}");
+        self.home.spending_reserve(write).inspect_err(warn).is_ok()
     }
 
     /// Adds a note to each incident that has an open alarm. Only a new alarm makes that any work.
     pub fn add_note_to_alarms(&self, note: Note, path: &Path) {
         let _ = self.scanned.wait(super::Tier::Unsafe);
         let (revision, noted) = (self.unsafe_revision(), &self.noted[note as usize]);
-        if self.has_unsafe() && noted.load(Relaxed) != revision {
-            self.unsafe_sample(0).1.iter().for_each(|incident| self.add_note(incident, note, path));
+        if self.has_unsafe()
+            && noted.load(Relaxed) != revision
+            && self.unsafe_sample(0).1.iter().all(|incident| self.add_note(incident, note, path))
+        {
             noted.store(revision, Relaxed);
         }
     }

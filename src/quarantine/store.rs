@@ -39,7 +39,7 @@ pub struct Quarantine {
     pub(super) index: Arc<Mutex<Index>>,
     pub(super) unsynced: Unsynced,
     /// For each kind of note, the [`Self::unsafe_revision`] at which every alarm last got one.
-    pub(super) noted: [AtomicU64; 5],
+    pub(super) noted: [AtomicU64; 6],
     cursors: Mutex<Cursors>,
 }
 

@@ -84,12 +84,14 @@ impl Healer<'_> {
     ) -> Result<bool> {
         let (engine, mut incidents) = (self.volume.engine(), Incidents::new());
         let mut ids: FxHashSet<EntryId> = needed.iter().map(|entry| entry.id).collect();
+        // An archive's files stand alone, and its cleaner would only take them again.
+        let is_alone = needed.iter().all(|entry| engine.is_in_archive(entry));
         for entry in needed {
             incidents.entry(entry.incident().id.clone()).or_default().push(entry);
         }
-        for entry in self.volume.quarantine.entries(Tier::Unsafe) {
+        let others = (!is_alone).then(|| self.volume.quarantine.entries(Tier::Unsafe));
+        for entry in others.into_iter().flatten() {
             let Some(entries) = incidents.get_mut(&entry.incident().id) else { continue };
-            // An archive's files stand alone, and its cleaner would only take them again.
             if ids.contains(&entry.id) || engine.is_in_archive(&entry) {
                 continue;
             }

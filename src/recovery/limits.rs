@@ -2,11 +2,12 @@
 //! the daemon down. Who may ask is in `triggers.rs` and `start.rs`.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::planner::FOREIGN_FILES;
 use super::wipe::Wipes;
 use super::{Action, Plan, Planner, RestoreRequest};
 use crate::engine::Sources;
@@ -27,12 +28,12 @@ pub struct Objection {
 /// For one pass over the incidents. It is asked of all before any is healed.
 pub struct Limits<'a> {
     planner: &'a Planner<'a>,
-    wipes: Wipes<'a>,
+    wipes: Option<Wipes<'a>>,
 }
 
 impl<'a> Limits<'a> {
     pub fn new(planner: &'a Planner<'a>) -> Self {
-        Self { planner, wipes: Wipes::new(planner.engine) }
+        Self { planner, wipes: None }
     }
 
     /// The plan for these entries of one incident, if the guard may carry it out unasked.
@@ -58,7 +59,7 @@ impl<'a> Limits<'a> {
             None if plan.safety > Safety::Safe => {
                 Some(format!("a restore would be {}: {}", plan.safety, plan.reasons.join("; ")))
             }
-            None => self.exposure(&plan),
+            None => self.stray(entries).or_else(|| self.exposure(&plan)),
         };
         Ok(match why {
             Some(why) => Err(Objection { why, stops_start: self.is_worth_a_refusal(&plan) }),
@@ -80,26 +81,39 @@ impl<'a> Limits<'a> {
                 && !(is_housekeeping || engine.is_archived(entry))
                 && !(entry.incident().is_move() && entry.cause.op == Op::Unlink)
         };
-        plan.safety < Safety::Harmful && plan.restored().any(is_at_stake)
+        let is_replaced = plan.displaced.values().any(|stat| stat.is_file() && stat.size > 0);
+        plan.safety < Safety::Harmful && !is_replaced && plan.restored().any(is_at_stake)
+    }
+
+    /// The path that a note on the incident is about. Others put files into an archive all day.
+    fn noted(&self, entries: &[Arc<Entry>], note: Note) -> Option<PathBuf> {
+        let counts = |it: &&Arc<Entry>| it.is_unsafe() && !self.planner.engine.is_in_archive(it);
+        self.planner.note_on(entries.iter().find(counts)?.incident(), note)
     }
 
     /// An edit is not an accident.
     fn edit(&self, entries: &[Arc<Entry>], is_own: bool) -> Option<String> {
-        let entry =
-            entries.iter().find(|it| it.is_unsafe() && !self.planner.engine.is_in_archive(it))?;
-        let note = |note| self.planner.note_on(entry.incident(), note);
-        if let Some(path) = note(Note::Cut) {
+        let noted = |note| self.noted(entries, note);
+        if let Some(path) = noted(Note::Cut) {
             return Some(format!("{} was cut part way, as when a log is mended", escaped(&path)));
         }
-        note(Note::Placed).or_else(|| note(Note::Patched).filter(|_| !is_own))?;
-        Some("other files have been put here since the daemon last ran, as from a backup".into())
+        noted(Note::Placed).or_else(|| noted(Note::Patched).filter(|_| !is_own))?;
+        Some(FOREIGN_FILES.into())
+    }
+
+    /// Someone is at work here, though the daemon still lacks what it lost.
+    fn stray(&self, entries: &[Arc<Entry>]) -> Option<String> {
+        let path = self.noted(entries, Note::Stray)?;
+        Some(format!("someone has put {} here since the delete", escaped(&path)))
     }
 
     /// A daemon that looks for a file is running, and so is not being rebuilt.
     fn wipe(&mut self, plan: &Plan, request: RestoreRequest<'_>) -> io::Result<Option<String>> {
         let may_be = !plan.is_vouched_for && request.needed.is_none();
         for entry in plan.restored().filter(|entry| may_be && entry.is_unsafe()) {
-            if let Some(dir) = self.wipes.above(entry)? {
+            if let Some(dir) =
+                self.wipes.get_or_insert_with(|| Wipes::new(self.planner.engine)).above(entry)?
+            {
                 let dir = self.planner.engine.sources.site.dir.join(dir);
                 let dir = escaped(dir.components().as_path()).to_string();
                 return Ok(Some(format!(

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Plan;
 use super::limits::Objection;
+use super::planner::FOREIGN_FILES;
 use crate::evidence::MovedFile;
 use crate::quarantine::{Event, Move, Record};
 use crate::text::escaped;
@@ -19,13 +20,10 @@ pub fn plan_back(volume: &Volume) -> Vec<(PathBuf, Result<Plan, Objection>)> {
     let plan = |((was, now), file): ((&Path, &Path), &MovedFile)| {
         let object = |why: &str, stops_start| Err(Objection { why: why.into(), stops_start });
         let has_started = history.last_start() > Some(file.time);
-        let plan = if history.healed(was).is_some_and(|then| file.born <= Some(then)) {
+        let plan = if history.was_just_healed(was, file.born, file.time) {
             object("it was moved again after it was healed", false)
         } else if history.has_foreign_files() {
-            object(
-                "other files have been put here since the daemon last ran, as from a backup",
-                false,
-            )
+            object(FOREIGN_FILES, false)
         } else if has_data(volume, was) {
             object("other data has its place", false)
         } else if !engine.rules.policy.start.move_back.iter().any(|it| it.matches(was)) {

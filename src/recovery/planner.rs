@@ -276,7 +276,7 @@ impl<'a> Planner<'a> {
         let why = if self.engine.is_in_archive(entry) {
             return None;
         } else if has(Note::Placed) || (is_patched && !is_own) {
-            "other files have been put here since the daemon last ran, as from a backup"
+            FOREIGN_FILES
         } else if entry.state == State::DeletedAgain && is_own && !is_patched {
             "the daemon deleted these again after they were put back, and would do so once more; \
              find the cause in its log, and mend that first"
@@ -431,6 +431,9 @@ impl<'a> Planner<'a> {
         Some(format!("`{}` (pid {pid})", escaped(&proc::program(pid).unwrap_or_default())))
     }
 }
+
+pub(super) const FOREIGN_FILES: &str =
+    "other files have been put here since the daemon last ran, as from a backup";
 
 const OVERWRITTEN: &str =
     "was overwritten in place before it was saved, so it is not what the daemon wrote";

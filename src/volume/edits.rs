@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::FileType;
 
 use super::Volume;
 use crate::backing::{Caller, Handle, Name};
+use crate::engine::DestructiveOp;
 use crate::identity::{Actor, Role, Utility};
 use crate::policy::Policy;
-use crate::quarantine::{self, Incident, Note};
+use crate::quarantine::{self, Entry, Incident, Note};
 use crate::sys::{self, Stat};
 
 /// What compressors and editors leave beside a file. None takes the place of any.
@@ -28,7 +28,16 @@ fn is_editor(volume: &Volume, policy: &Policy, actor: Actor, path: &Path) -> boo
         || identity.is_run_by_daemon(actor))
 }
 
-/// `is_data` means that the daemon could take it for its own, so that it bears on later deletes too.
+/// Whether the daemon could take this file for its own, so that it bears on later deletes too.
+fn is_data(volume: &Volume, actor: Actor, path: &Path, stat: &Stat) -> bool {
+    let engine = volume.engine();
+    if !engine.rules.watches.knows_daemon {
+        return engine.rules.policy.covers(path);
+    }
+    volume.observed.history.has_foreign_files()
+        || engine.is_ruled(&DestructiveOp::delete(path.into(), *stat, Some(actor)))
+}
+
 fn note(volume: &Volume, note: Note, path: &Path, is_data: bool) {
     if is_data {
         volume.observed.history.note_foreign_files(volume.now());
@@ -37,11 +46,17 @@ fn note(volume: &Volume, note: Note, path: &Path, is_data: bool) {
     volume.quarantine.add_note_to_alarms(note, path);
 }
 
+/// For a file that has just got its name, or its first bytes.
+fn note_new(volume: &Volume, path: &Path, is_data: bool) {
+    let is_stray =
+        volume.rules().watches.knows_daemon && !is_data && !volume.quarantine.may_have_any_at(path);
+    note(volume, if is_stray { Note::Stray } else { Note::Placed }, path, is_data);
+}
+
 /// The files in DIR are the daemon's own again.
 fn daemon_runs(volume: &Volume) {
     if volume.observed.history.has_foreign_files() {
         volume.observed.history.note_own_files();
-        volume.observed.edits.bytes.store(0, Relaxed);
     }
 }
 
@@ -76,7 +91,7 @@ pub fn opened(volume: &Volume, handle: &Handle) {
         && is_editor(volume, policy, actor, &path)
         && let Ok(stat) = handle.file().and_then(Stat::of)
     {
-        observed.edits.open.insert(handle.id, stat);
+        observed.edits.open.insert(handle.id, (stat, is_data(volume, actor, &path, &stat)));
     }
 }
 
@@ -96,7 +111,7 @@ pub fn closed(volume: &Volume, handle: &Handle) {
         let identity = volume.observed.identity(&rules.policy);
         identity.role(&identity.program(Actor::of(handle))) == Role::Daemon
     };
-    if let Some(before) = edits.open.get(&handle.id).map(|stat| *stat)
+    if let Some((before, is_data)) = edits.open.get(&handle.id).map(|it| *it)
         && let Ok(after) = handle.file().and_then(Stat::of)
         && after.size > 0
         && !has_become_daemon()
@@ -106,29 +121,25 @@ pub fn closed(volume: &Volume, handle: &Handle) {
         && volume.backing.root.stat(&path).is_ok_and(|live| live.ino == after.ino)
     {
         edits.open.remove(&handle.id);
-        let is_data = volume.rules().policy.covers(&path);
-        edits.bytes.fetch_add(if is_data { after.size } else { 0 }, Relaxed);
-        let what = if after.size == before.size { Note::Patched } else { Note::Placed };
-        note(volume, what, &path, is_data);
+        match before.size {
+            0 => note_new(volume, &path, is_data),
+            size if size == after.size => note(volume, Note::Patched, &path, is_data),
+            _ => note(volume, Note::Placed, &path, is_data),
+        }
     }
 }
 
-/// How much data others have put here since the daemon last ran, or are putting here now.
-pub fn bytes_placed(volume: &Volume) -> u64 {
-    let (Volume { backing, observed, .. }, rules) = (volume, volume.rules());
-    let open: Vec<_> = observed.edits.open.iter().map(|it| (*it.key(), it.size)).collect();
-    let growth = |(id, before): (u64, u64)| {
-        let handle = backing.handles.get(id).ok()?;
-        backing.path(handle.info.node).ok().filter(|path| rules.policy.covers(path))?;
-        handle.file().and_then(Stat::of).ok()?.size.checked_sub(before)
-    };
-    observed.edits.bytes.load(Relaxed) + open.into_iter().filter_map(growth).sum::<u64>()
+/// Whether another than the daemon has put a file with content at this entry's path, or is doing so.
+pub fn has_replaced(volume: &Volume, entry: &Entry) -> bool {
+    let Ok(live) = volume.backing.root.stat(entry.path()) else { return false };
+    live.size > 0
+        && (volume.quarantine.note_on(&entry.incident().id, Note::Placed).is_some()
+            || volume.observed.edits.open.iter().any(|it| it.0.ino == live.ino))
 }
 
-pub fn cut(volume: &Volume, actor: Actor, path: &Path) {
-    let policy = &volume.rules().policy;
-    if is_editor(volume, policy, actor, path) {
-        note(volume, Note::Cut, path, policy.covers(path));
+pub fn cut(volume: &Volume, actor: Actor, path: &Path, stat: &Stat) {
+    if is_editor(volume, &volume.rules().policy, actor, path) {
+        note(volume, Note::Cut, path, is_data(volume, actor, path, stat));
     }
 }
 
@@ -142,12 +153,8 @@ pub fn named(volume: &Volume, caller: &Caller, at: &Name<'_>, stat: &Stat) {
         let actor = volume.observed.actors.of(caller.thread);
         note_if_copy(volume, actor, &path);
         if is_link && is_editor(volume, &rules.policy, actor, &path) {
-            note(
-                volume,
-                Note::Placed,
-                &path,
-                stat.kind == FileType::Symlink || rules.policy.covers(&path),
-            );
+            let is_data = stat.kind == FileType::Symlink || is_data(volume, actor, &path, stat);
+            note_new(volume, &path, is_data);
         }
     }
 }
@@ -166,7 +173,7 @@ pub fn renamed(volume: &Volume, actor: Actor, stat: &Stat, (from, to): (&Path, &
             || history.moved_aside.all().iter().any(|(_, file)| file.was.starts_with(to))
     };
     if is_editor(volume, &rules.policy, actor, to) && (!stat.is_dir() || takes_a_place()) {
-        note(volume, Note::Placed, to, stat.is_dir() || rules.policy.covers(to));
+        note_new(volume, to, stat.is_dir() || is_data(volume, actor, to, stat));
     }
 }
 

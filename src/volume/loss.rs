@@ -12,6 +12,7 @@ use super::{Volume, awaiting, edits};
 use crate::backing::{Caller, Name};
 use crate::engine::Decision;
 use crate::identity::Actor;
+use crate::identity::Role;
 use crate::policy::{Op, Verdict};
 use crate::quarantine::{Cause, Entry, Incident, Model, NewEntry, State, Transfer};
 use crate::sys::{Dir, Errno, ErrorExt};
@@ -134,8 +135,10 @@ impl<'a> Loss<'a> {
     fn make_entry(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
         let (volume, decision, op) = (tx.volume, &self.decision, &self.decision.op);
         let history = &volume.observed.history;
-        let was_healed =
-            || history.healed(&op.path).is_some_and(|then| op.stat.born() <= Some(then));
+        let was_healed = || match tx.engine.role_behind(&self.incident) {
+            Role::Daemon => history.healed(&op.path, op.stat.born()).is_some(),
+            _ => history.was_just_healed(&op.path, op.stat.born(), tx.engine.now),
+        };
         let state = match decision.verdict {
             _ if tx.engine.is_observing() => return Ok(()),
             Verdict::Unsafe if was_healed() => State::DeletedAgain,

@@ -19,8 +19,6 @@ use crate::text::{self, escaped};
 const BATCH: usize = 4;
 /// The least that an ENOSPC frees, since the call rarely says how much it needs.
 const LEAST_BYTES: u64 = 4 << 20;
-/// Whoever puts this much of the daemon's data into DIR is restoring a backup.
-const RESTORE_BYTES: u64 = 16 << 20;
 const NEARLY_FULL: Amount = Amount::Percent(5.0);
 
 /// What may be given up for a call that finds the disk full.
@@ -151,14 +149,12 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
     expired.len() + evicted.len()
 }
 
-/// What was held only against strangers gives way to a backup that would not fit otherwise.
+/// What was held only against strangers gives way to its own backup, which may not fit otherwise.
 fn is_promised(volume: &Volume, engine: &Engine<'_>, entry: &Entry) -> bool {
     if !entry.is_unsafe() {
         return engine.is_leased(entry);
     }
-    !engine.is_precaution(entry)
-        || engine.is_taken(entry)
-        || edits::bytes_placed(volume) < RESTORE_BYTES
+    !engine.is_precaution(entry) || engine.is_taken(entry) || !edits::has_replaced(volume, entry)
 }
 
 /// `rm -r` takes files in any order, and the leased one may come last.
@@ -207,8 +203,14 @@ pub fn destroy_if(
             return Ok(None);
         }
         let _running = volume.namespace.start_commit();
+        if !engine.is_current(&volume.rules()) {
+            continue;
+        }
+        // First, so that no crash leaves the incident looking whole.
+        if volume.quarantine.get(entry.id).is_some() {
+            note_missing(&engine, entry.incident(), entry.path(), || engine.matters(entry));
+        }
         match permit {
-            _ if !engine.is_current(&volume.rules()) => {}
             None => break volume.quarantine.destroy(entry)?,
             Some(permit) => match volume.quarantine.destroy_under(&permit, entry) {
                 Err(error) if error.is(Errno::STALE) && !permit.is_valid() => {}
@@ -216,10 +218,6 @@ pub fn destroy_if(
             },
         }
     };
-    if remains.is_some() {
-        let engine = volume.engine();
-        note_missing(&engine, entry.incident(), entry.path(), || engine.matters(entry));
-    }
     let history = &volume.observed.history;
     if history.has_inode(entry.ino) && remains.as_ref().is_some_and(|it| it.was_last_name) {
         history.forget(entry.ino);
@@ -249,7 +247,7 @@ fn report(volume: &Volume, event: Event, counter: Counter, entries: &[Arc<Entry>
     for entry in entries.iter().filter(|entry| entry.is_unsafe()) {
         let path = escaped(entry.path());
         log::warn!(
-            "the unsafe entry {path} is gone, to make room for the data that is being put here"
+            "the unsafe entry {path} is gone, to make room: another file has been put in its place"
         );
         quarantine.journal.add(&Record::about(event, entry));
         quarantine.reconsider();

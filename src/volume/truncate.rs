@@ -84,7 +84,7 @@ fn truncate<T>(
             loss.report(tx);
         }
         if request.range != Some(0..stat.size) {
-            paths.iter().for_each(|path| edits::cut(volume, context.actor, path));
+            paths.iter().for_each(|path| edits::cut(volume, context.actor, path, &stat));
         }
         fault::step("truncate.real")?;
         act().inspect(|_| loss.iter().for_each(|loss| loss.note_left(volume)))

@@ -190,7 +190,8 @@ fn a_log_that_is_deleted_a_second_time_stays_deleted_whole() {
 #[test]
 fn segments_that_the_server_deletes_twice_come_back_once_its_checkpoint_is_mended() {
     for is_guarded in [false, true] {
-        let mnt = if is_guarded { TestMount::guarded(&PROMETHEUS.policy()) } else { TestMount::new() };
+        let mnt =
+            if is_guarded { TestMount::guarded(&PROMETHEUS.policy()) } else { TestMount::new() };
         let mut server = PROMETHEUS.filled(&mnt);
         server.stop(Signal::TERM);
         let checkpoint = mnt.sh("echo wal/checkpoint.*/00000000").ok();

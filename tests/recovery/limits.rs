@@ -39,7 +39,8 @@ fn an_edit_is_not_healed_and_keeps_nobody_down() {
         ("echo backup > wal/3.log; rm wal/1.log", "two backup"),
         ("rm wal/1.log; sed -i s/two/edited/ wal/2.log", "edited"),
         ("rm wal/1.log; printf T | dd of=wal/2.log conv=notrunc", "Two"),
-        ("rm wal/1.log; cp db notes", "two"),
+        ("rm wal/1.log; echo more >> wal/2.log", "two more"),
+        ("rm wal/1.log; sed -i s/db/edited/ db", "two"),
         ("truncate -s 2 wal/1.log", "ontwo"),
         ("rm wal/1.log; truncate -s 1 db", "two"),
         ("cp -a wal $BASE/backup; rm -r wal; ln -s $BASE/backup/wal", "one two"),
@@ -62,12 +63,45 @@ fn what_is_no_edit_leaves_the_heal_alone() {
         "rm -r wal; mkdir wal",
         "rm wal/1.log; touch db empty; chmod 600 wal/2.log",
         "mv wal/1.log wal/1.bak",
+        "cp wal/1.log monday.log; echo notes > notes; rm wal/1.log",
         "echo one > wal/1.log; walguard dismiss . --all; $BASE/daemon -c ': >> db'; rm wal/1.log",
     ] {
         let mnt = guarded("");
         mnt.sh(accident).ok();
         assert_eq!(start(&mnt), "one two", "after {accident}");
     }
+}
+
+#[test]
+fn a_stray_file_stops_the_heal_and_does_not_let_the_daemon_start_without_its_log() {
+    let mnt = guarded("");
+    mnt.sh("rm wal/1.log; echo oops > notes").ok();
+    mnt.wg("check", &["--heal"]).exits(1).says("someone has put notes here");
+    mnt.restore_as_check_says();
+    assert_eq!(start(&mnt), "one two");
+}
+
+#[test]
+fn a_backup_that_the_daemons_own_program_puts_in_place_keeps_nobody_down() {
+    let mnt = guarded("");
+    mnt.sh("$BASE/daemon -c 'echo backup > wal/1.log'").ok();
+    mnt.sh("sleep 0.1; $BASE/daemon -c 'echo more >> db'").ok();
+    mnt.wg("check", &["--heal"]).exits(0).says("is not healed");
+    assert_eq!(mnt.read("wal/1.log"), "backup\n");
+}
+
+#[test]
+fn a_full_disk_takes_no_unsafe_entry_that_has_no_replacement() {
+    let mnt = TestMount::new();
+    mnt.sh("echo one | tee 1.table 2.table").ok();
+    mnt.mount(
+        "profile = 'none'
+        lease = [{ name = 'tables', covers = '*.table', except_by_daemon = true }]
+        quarantine.min_free = '99%'",
+    );
+    mnt.sh("rm *.table; head -c 17M /dev/zero > 3.table; echo backup > 2.table").ok();
+    wait_for("the one that was replaced to go", || mnt.log().contains("to make room"));
+    assert_eq!(mnt.paths("unsafe"), ["1.table"]);
 }
 
 #[test]

@@ -74,6 +74,17 @@ fn a_stranger_has_a_day_and_an_alarm_has_a_week_from_its_end() {
 }
 
 #[test]
+fn a_cleaner_that_takes_a_healed_file_on_the_next_night_has_had_another_accident() {
+    let mnt = with_clock("+0");
+    mnt.sh("echo one > 1.log; touch db; rm 1.log; walguard check . --heal").ok();
+    set_clock(&mnt, "+1d");
+    mnt.sh("rm 1.log").ok();
+    assert_eq!(states(&mnt), ["1.log alarmed"]);
+    mnt.sh("walguard check . --heal; rm 1.log").ok();
+    assert_eq!(states(&mnt), ["1.log deleted_again"]);
+}
+
+#[test]
 fn a_clock_that_goes_back_hides_no_later_write() {
     let mnt = with_clock("+1h");
     mnt.sh("echo old | tee db > 1.log; rm 1.log").ok();

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
-
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::Finding;
 use crate::readers::{Reader, Subject};
@@ -36,11 +34,10 @@ impl Reader for Dumps {
     }
 
     fn note_use(&self, evidence: &Evidence<'_>, path: &Path) {
-        let is_part = |mark| readable(path).contains(mark);
-        if let Some(history) = evidence.history.filter(|_| !is_part(".incr.") && !is_part(".base."))
-        {
-            history.remember(&usage_of(path), Timestamp::now());
-            history.remember(HAS_RUN, Timestamp::now());
+        let is_passing = [".incr.", ".base.", "temp-"].iter().any(|it| readable(path).contains(it));
+        if let Some(history) = evidence.history.filter(|_| !is_passing) {
+            history.remember_for_good(&usage_of(path));
+            history.remember_for_good(HAS_RUN);
         }
     }
 }
