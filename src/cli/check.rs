@@ -150,7 +150,7 @@ impl host::Report for Report {
 fn print_healing(out: &mut Output, Healing { incident, restored, left, .. }: &Healing) {
     if *restored > 0 {
         out.line(format_args!(
-            "healed incident {incident}: put back {}",
+            "healed incident {incident}: put back {}; if the delete was meant, repeat it",
             output::entries(*restored)
         ));
     }

@@ -39,6 +39,13 @@ impl Engine<'_> {
 
     /// For a file that is renamed away. `None` if nothing is at stake.
     pub fn decide_rename(&self, op: DestructiveOp) -> Option<Decision> {
+        // rsync writes each file under a hidden name first.
+        if sys::split(&op.path).1.as_encoded_bytes().starts_with(b".")
+            && op.actor.is_some_and(|it| self.identity().program(it) == "rsync")
+            && self.taken(&op.path, false).is_empty()
+        {
+            return None;
+        }
         let leases = self.leases_on(&op, &FileFacts::of_op(self, &op));
         (!leases.is_empty()).then(|| self.decision(op, leases))
     }

@@ -9,7 +9,9 @@ use crate::cluster::Credentials;
 use crate::error::{Cannot, Error, Result};
 use crate::evidence::{Evidence, Listings, Site};
 use crate::policy::pattern::{Part, Pattern};
-use crate::policy::{AUTO, ClusterSettings, Condition, GENERIC, Mode, Policy, PolicySource, Rule};
+use crate::policy::{
+    AUTO, ClusterSettings, Condition, GENERIC, Kind, Mode, Policy, PolicySource, Rule,
+};
 use crate::quarantine::QuarantineDir;
 use crate::readers::{self, Level, Readers, Recognition};
 use crate::sys::{self, Dir};
@@ -54,6 +56,8 @@ pub struct Watches {
     pub mappings: bool,
     /// The policy names the daemon, or has a reader of its files.
     pub knows_daemon: bool,
+    /// What a copier puts here is not data yet. In an archive it would be.
+    pub copies: bool,
     pub overwrites: bool,
     pub writers: bool,
 }
@@ -183,6 +187,8 @@ impl Rules {
         let starts = policy.mode == Mode::Enforce && !policy.start.when.is_empty();
         let knows_daemon = !policy.start.by.is_empty() || policy.has_reader();
         let mut watches = Watches { heals, starts, knows_daemon, ..Watches::default() };
+        watches.copies = knows_daemon
+            && (starts || (heals && policy.rules.iter().all(|rule| rule.kind == Kind::Recovery)));
         watches.overwrites = policy.rules.iter().any(Rule::judges_overwrites);
         for (_, condition) in policy.conditions() {
             match condition {

@@ -16,7 +16,7 @@ use super::listings::Wanted;
 use super::{Listings, Names, Site};
 use crate::policy::Finding;
 use crate::policy::pattern::{Part, Pattern};
-use crate::quarantine::{Entry, Quarantine, Tier};
+use crate::quarantine::{Entry, Note, Quarantine, Tier};
 use crate::sys::trusted::MAX_SYMLINKS;
 use crate::sys::{self, Dir, Errno, ErrorExt, Stat};
 use crate::text::escaped;
@@ -124,10 +124,20 @@ impl<'a> Evidence<'a> {
                 && self.root.stat(&real).is_ok()
                 && quarantine.versions(&real).iter().all(is_earlier)
         };
-        match quarantine.has_unsafe_at(&real) && !is_replaced() {
+        match quarantine.has_unsafe_at(&real) && !is_replaced() && !self.is_superseded(&real) {
             true => Err(Doubt::about(path, "was itself deleted unsafely")),
             false => Ok(()),
         }
+    }
+
+    /// Whether the daemon has started on a backup since this path was lost, and so lacks nothing.
+    fn is_superseded(&self, path: &Path) -> bool {
+        let started = self.history.and_then(History::last_start);
+        let Some((started, quarantine)) = started.zip(self.quarantine) else { return false };
+        quarantine.versions(path).iter().rfind(|entry| entry.is_unsafe()).is_some_and(|lost| {
+            lost.cause.time < started
+                && quarantine.note_on(&lost.incident().id, Note::Placed).is_some()
+        })
     }
 
     /// What has this name, whether or not it can be trusted.
@@ -195,12 +205,16 @@ impl<'a> Evidence<'a> {
         let Some(quarantine) = self.unsafe_entries()? else { return Ok(Vec::new()) };
         let real = self.resolve(dir)?;
         let lost = quarantine.unsafe_paths_below(&real);
-        Ok(lost.filter_map(|path| sys::rebase(&path, &real, dir)).filter(|it| wanted(it)).collect())
+        let pick = |path: PathBuf| {
+            sys::rebase(&path, &real, dir).filter(|it| wanted(it) && !self.is_superseded(&path))
+        };
+        Ok(lost.filter_map(pick).collect())
     }
 
     /// Fails while anything below `dir` is an unsafe entry.
     pub fn ensure_whole(&self, dir: &Path) -> Result<(), Doubt> {
-        let lost = self.unsafe_entries()?.and_then(|it| it.unsafe_paths_below(dir).next());
+        let counts = |path: &PathBuf| !self.is_superseded(path);
+        let lost = self.unsafe_entries()?.and_then(|it| it.unsafe_paths_below(dir).find(counts));
         lost.map_or(Ok(()), |path| Err(Doubt::about(&path, "was deleted unsafely")))
     }
 

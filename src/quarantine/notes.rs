@@ -20,7 +20,7 @@ pub enum Note {
     Missing,
     /// Another than the daemon has put a file into DIR.
     Placed,
-    /// Likewise, but the file takes no other's place, and is nothing to the daemon.
+    /// Likewise, but it is no file that a rule would hold for the daemon.
     Stray,
     /// Another than the daemon has written into a file, and left its size as it was.
     Patched,

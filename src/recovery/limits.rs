@@ -79,7 +79,7 @@ impl<'a> Limits<'a> {
             entry.is_unsafe()
                 && last_start <= Some(entry.cause.time)
                 && !(is_housekeeping || engine.is_archived(entry))
-                && !(entry.incident().is_move() && entry.cause.op == Op::Unlink)
+                && !was_moved(entry)
         };
         let is_replaced = plan.displaced.values().any(|stat| stat.is_file() && stat.size > 0);
         plan.safety < Safety::Harmful && !is_replaced && plan.restored().any(is_at_stake)
@@ -179,10 +179,13 @@ fn other_data(plan: &Plan, is_own: bool) -> Option<String> {
     found.map(why).or(blocked)
 }
 
+fn was_moved(entry: &Entry) -> bool {
+    entry.incident().is_move() && matches!(entry.cause.op, Op::Unlink | Op::Rename)
+}
+
 /// The daemon may have been told of the new place, and would then find its files twice.
 fn move_away(plan: &Plan, incident: &Incident) -> Option<String> {
-    let has_left = plan.restored().any(|entry| entry.cause.op == Op::Unlink);
-    (incident.is_move() && has_left && !plan.is_vouched_for).then(|| {
+    (plan.restored().any(|entry| was_moved(entry)) && !plan.is_vouched_for).then(|| {
         format!("the files were moved and not lost, by `{}`", escaped(&incident.who.command))
     })
 }

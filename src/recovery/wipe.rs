@@ -3,6 +3,7 @@
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -21,7 +22,16 @@ impl<'a> Wipes<'a> {
     pub fn new(engine: &'a Engine<'a>) -> Self {
         let signs =
             engine.sources.quarantine.all(|it| engine.rules.policy.signals_start(it.path()));
-        let homes = signs.iter().map(|entry| sys::split(entry.path()).0).chain([Path::new("")]);
+        // Each of PostgreSQL's databases has a `PG_VERSION` too.
+        let is_nested = |entry: &&Arc<Entry>| {
+            let ((dir, name), root) = (sys::split(entry.path()), &engine.sources.backing.root);
+            dir.ancestors().skip(1).any(|above| root.stat(above.join(name)).is_ok())
+        };
+        let homes = signs
+            .iter()
+            .filter(|it| !is_nested(it))
+            .map(|entry| sys::split(entry.path()).0)
+            .chain([Path::new("")]);
         Self { engine, homes: homes.map(|dir| (dir.to_owned(), None)).collect() }
     }
 

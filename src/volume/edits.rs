@@ -42,15 +42,9 @@ fn note(volume: &Volume, note: Note, path: &Path, is_data: bool) {
     if is_data {
         volume.observed.history.note_foreign_files(volume.now());
     }
+    let is_stray = note == Note::Placed && !is_data && volume.rules().watches.knows_daemon;
     volume.catch_up();
-    volume.quarantine.add_note_to_alarms(note, path);
-}
-
-/// For a file that has just got its name, or its first bytes.
-fn note_new(volume: &Volume, path: &Path, is_data: bool) {
-    let is_stray =
-        volume.rules().watches.knows_daemon && !is_data && !volume.quarantine.may_have_any_at(path);
-    note(volume, if is_stray { Note::Stray } else { Note::Placed }, path, is_data);
+    volume.quarantine.add_note_to_alarms(if is_stray { Note::Stray } else { note }, path);
 }
 
 /// The files in DIR are the daemon's own again.
@@ -121,11 +115,8 @@ pub fn closed(volume: &Volume, handle: &Handle) {
         && volume.backing.root.stat(&path).is_ok_and(|live| live.ino == after.ino)
     {
         edits.open.remove(&handle.id);
-        match before.size {
-            0 => note_new(volume, &path, is_data),
-            size if size == after.size => note(volume, Note::Patched, &path, is_data),
-            _ => note(volume, Note::Placed, &path, is_data),
-        }
+        let what = if after.size == before.size { Note::Patched } else { Note::Placed };
+        note(volume, what, &path, is_data);
     }
 }
 
@@ -147,14 +138,14 @@ pub fn cut(volume: &Volume, actor: Actor, path: &Path, stat: &Stat) {
 pub fn named(volume: &Volume, caller: &Caller, at: &Name<'_>, stat: &Stat) {
     let rules = volume.rules();
     let is_link = stat.kind == FileType::Symlink || stat.has_other_names();
-    if (is_link || rules.watches.starts)
+    if (is_link || rules.watches.copies)
         && let Ok(path) = volume.backing.path_of(at)
     {
         let actor = volume.observed.actors.of(caller.thread);
         note_if_copy(volume, actor, &path);
         if is_link && is_editor(volume, &rules.policy, actor, &path) {
             let is_data = stat.kind == FileType::Symlink || is_data(volume, actor, &path, stat);
-            note_new(volume, &path, is_data);
+            note(volume, Note::Placed, &path, is_data);
         }
     }
 }
@@ -173,7 +164,7 @@ pub fn renamed(volume: &Volume, actor: Actor, stat: &Stat, (from, to): (&Path, &
             || history.moved_aside.all().iter().any(|(_, file)| file.was.starts_with(to))
     };
     if is_editor(volume, &rules.policy, actor, to) && (!stat.is_dir() || takes_a_place()) {
-        note_new(volume, to, stat.is_dir() || is_data(volume, actor, to, stat));
+        note(volume, Note::Placed, to, stat.is_dir() || is_data(volume, actor, to, stat));
     }
 }
 
@@ -182,14 +173,15 @@ pub fn renamed(volume: &Volume, actor: Actor, stat: &Stat, (from, to): (&Path, &
 fn note_if_copy(volume: &Volume, actor: Actor, path: &Path) {
     let (Volume { quarantine, observed, .. }, rules) = (volume, volume.rules());
     let program = observed.identity(&rules.policy).program(actor);
-    if rules.watches.starts
-        && rules.watches.knows_daemon
+    if rules.watches.copies
         && Utility::of(&program) == Some(Utility::Copier)
         && observed.history.copy_above(path).is_none()
         && !(quarantine.has_unsafe() || quarantine.may_have_any_at(path))
         && observed.history.moved_aside.is_empty()
         && !volume.engine().is_allowed_for(Some(actor))
-        && (observed.history.last_start().is_some() || had_files_at_first(volume))
+        && (!rules.watches.starts
+            || observed.history.last_start().is_some()
+            || had_files_at_first(volume))
     {
         observed.history.note_copy(path);
     }

@@ -40,7 +40,7 @@ fn an_edit_is_not_healed_and_keeps_nobody_down() {
         ("rm wal/1.log; sed -i s/two/edited/ wal/2.log", "edited"),
         ("rm wal/1.log; printf T | dd of=wal/2.log conv=notrunc", "Two"),
         ("rm wal/1.log; echo more >> wal/2.log", "two more"),
-        ("rm wal/1.log; sed -i s/db/edited/ db", "two"),
+        ("mv wal/1.log wal/1.bak", "two"),
         ("truncate -s 2 wal/1.log", "ontwo"),
         ("rm wal/1.log; truncate -s 1 db", "two"),
         ("cp -a wal $BASE/backup; rm -r wal; ln -s $BASE/backup/wal", "one two"),
@@ -62,7 +62,7 @@ fn what_is_no_edit_leaves_the_heal_alone() {
         "truncate -s 0 wal/*.log",
         "rm -r wal; mkdir wal",
         "rm wal/1.log; touch db empty; chmod 600 wal/2.log",
-        "mv wal/1.log wal/1.bak",
+        "perl -e 'rename qw(wal/1.log wal/1.bak)'",
         "cp wal/1.log monday.log; echo notes > notes; rm wal/1.log",
         "echo one > wal/1.log; walguard dismiss . --all; $BASE/daemon -c ': >> db'; rm wal/1.log",
     ] {
@@ -74,11 +74,13 @@ fn what_is_no_edit_leaves_the_heal_alone() {
 
 #[test]
 fn a_stray_file_stops_the_heal_and_does_not_let_the_daemon_start_without_its_log() {
-    let mnt = guarded("");
-    mnt.sh("rm wal/1.log; echo oops > notes").ok();
-    mnt.wg("check", &["--heal"]).exits(1).says("someone has put notes here");
-    mnt.restore_as_check_says();
-    assert_eq!(start(&mnt), "one two");
+    for (stray, name) in [("cp db db.bak", "db.bak"), ("sed -i s/db/edited/ db", "db")] {
+        let mnt = guarded("");
+        mnt.sh(&format!("rm wal/1.log; {stray}")).ok();
+        mnt.wg("check", &["--heal"]).exits(1).says(&format!("someone has put {name} here"));
+        mnt.restore_as_check_says();
+        assert_eq!(start(&mnt), "one two");
+    }
 }
 
 #[test]
@@ -99,7 +101,7 @@ fn a_full_disk_takes_no_unsafe_entry_that_has_no_replacement() {
         lease = [{ name = 'tables', covers = '*.table', except_by_daemon = true }]
         quarantine.min_free = '99%'",
     );
-    mnt.sh("rm *.table; head -c 17M /dev/zero > 3.table; echo backup > 2.table").ok();
+    mnt.sh("rm *.table; head -c 17M /dev/zero > 3.table; cp 3.table 2.table").ok();
     wait_for("the one that was replaced to go", || mnt.log().contains("to make room"));
     assert_eq!(mnt.paths("unsafe"), ["1.table"]);
 }
@@ -243,6 +245,18 @@ fn a_copy_beside_the_data_raises_no_alarm_until_the_daemon_opens_it() {
     mnt.mount(POLICY);
     mnt.sh("rm -r wal.bak monday.log used").ok();
     assert_eq!(mnt.paths("unsafe"), ["used/1.log", "used/2.log"]);
+}
+
+#[test]
+fn an_sqlite_database_that_is_copied_with_its_log_may_be_tidied_away() {
+    let mnt = TestMount::guarded("profile = 'sqlite'");
+    mnt.sh(
+        "sqlite3 a.db '.dbconfig no_ckpt_on_close on' 'pragma journal_mode=wal' 'create table t(a)'
+        mkdir bak; cp a.db* bak; rm -r bak; cp a.db a.db.bak; rm a.db-wal",
+    )
+    .ok();
+    assert_eq!(mnt.paths("unsafe"), ["a.db-wal"]);
+    assert_eq!(mnt.sh("sqlite3 a.db .tables").ok(), "t");
 }
 
 #[test]

@@ -35,7 +35,7 @@ const RACER: &str = r#"
     occupied='cannot restore .*: that name exists already; .*'
     # Only in shared, since everything in kept is leased.
     purged='cannot restore shared/.*: No such file or directory \(os error 2\)'
-    older='left .*: (another version was chosen|it is held for `walguard undo`); .*|overtaken: .*|.*: it was written to after it was saved.*'
+    older='left .*: (another version was chosen|it is held for `walguard undo`); .*|(overtaken|incomplete): .*|.*: it was written to after it was saved.*'
     needed='cannot purge .*: (it is unsafe|a lease covers it|a restore holds it); add --force to delete it for good'
     too_little='that frees only .*; unsafe and leased entries go only with --force; .*'
     summary='[0-9,]+ entries in all could not be (restored|purged)'

@@ -191,7 +191,9 @@ impl Released {
     fn assert_restores(&self) {
         self.mnt.wg("restore", &["--all", "--replace"]).ok();
         // What a restore has displaced is held, and comes back only by its id.
-        for entry in items(&self.entries).iter().filter(|it| it["op"] == "displace") {
+        let is_intruder =
+            |it: &&Value| it["op"] == "displace" && text(&it["path"]).ends_with("displace");
+        for entry in items(&self.entries).iter().filter(is_intruder) {
             self.mnt.wg("restore", &["--id", text(&entry["id"]), "--replace"]).ok();
         }
         self.mnt

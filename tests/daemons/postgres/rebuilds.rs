@@ -224,7 +224,8 @@ fn a_wipe_of_a_primary_pages_though_a_clone_follows_and_loses_nothing() {
 /// This is what Patroni does by itself, and for `reinit`.
 #[test]
 fn no_advice_and_no_restore_puts_old_files_into_a_rewound_or_rebuilt_replica() {
-    for (policy, is_rewound) in [("", true), ("", false), (PROFILE, false)] {
+    let generic = "profile = 'generic'";
+    for (policy, is_rewound) in [(generic, true), (generic, false), (PROFILE, false)] {
         let mnt = mount_on("replica");
         let (primary, mut replica) = diverged(&mnt, "");
         mnt.set_policy(policy);
@@ -297,4 +298,44 @@ fn a_stopped_standby_may_get_checksums_and_a_reset_of_it_can_be_undone() {
     mnt.restore_as_check_says();
     standby.start();
     assert_eq!(standby.rows(), ROWS_PER_SEGMENT);
+}
+
+#[test]
+fn a_backup_that_is_restored_over_an_open_alarm_raises_no_more() {
+    for restore in ["rm -r $PGDATA/*; cp -a $COPY/. $PGDATA", "rsync -aI --delete $COPY/ $PGDATA"] {
+        let mnt = mount_on("data");
+        let mut db = Cluster::new(&mnt, &Version::debian());
+        mnt.mount(&profile_for(&db.data));
+        db.start();
+        db.fill(1);
+        let backup = Cluster::at(&mnt, &Version::debian(), "backup");
+        backup.copy_from(&db, "");
+        db.sql("select pg_create_physical_replication_slot('old', true)");
+        db.fill(1);
+        db.stop();
+        db.sh(&restore.replace("$COPY", backup.data.to_str().unwrap())).ok();
+        let alarmed = mnt.paths("unsafe");
+        assert!(!alarmed.iter().any(|path| path.contains("/.")), "rsync's own files are kept");
+        db.start();
+        assert_eq!(db.rows(), ROWS_PER_SEGMENT);
+        db.fill(3);
+        db.sql("checkpoint");
+        db.stop();
+        assert!(mnt.paths("unsafe").iter().all(|path| alarmed.contains(path)), "{}", mnt.log());
+        assert!(!mnt.log().contains("by `postgres"), "{}", mnt.log());
+        mnt.wg("check", &["--heal"]).exits(0);
+    }
+}
+
+#[test]
+fn one_databases_directory_is_no_replica_and_is_healed() {
+    let mnt = mount_on("data");
+    let mut db = Cluster::new(&mnt, &Version::debian());
+    mnt.mount(&profile_for(&db.data));
+    db.start();
+    db.fill(1);
+    db.stop();
+    db.sh("rm -r $PGDATA/base/[0-9]*").ok();
+    db.start();
+    assert_eq!(db.rows(), ROWS_PER_SEGMENT);
 }
