@@ -5,6 +5,7 @@ use super::*;
 /// Each archive adds `ARCHIVE`, its `archive_command`, and the functions `back_up` and `recover`.
 const FUNCTIONS: &str = r#"
     export PGDATA=$PGHOST/data
+    IS_ARCHIVE=yes
     serve() {
         rm -rf $PGDATA
         if [ -e kept/began ]; then recover; else chown postgres $DIR kept; init $PGDATA; fi

@@ -165,14 +165,16 @@ pub fn a_log_that_is_deleted_again_stays_deleted(sides: &mut Sides<'_>) {
     sides.start_alike();
 }
 
-/// The one difference from a bare directory that is meant.
-pub fn a_wipe_keeps_the_daemon_down_until_it_is_restored(sides: &mut Sides<'_>) {
+/// The daemon is kept down meanwhile, which is the one difference from bare that is meant.
+pub fn a_wipe_is_left_for_the_operator_to_restore(sides: &mut Sides<'_>) {
     sides.work();
     sides.crash();
+    // A start takes nothing from what a restore gives an archive.
+    let refusal = if sides.agree_on("echo $IS_ARCHIVE").is_empty() { 1 } else { 0 };
     // The bare side is left whole, to show what the restore must give.
     for mnt in sides.guards() {
         mnt.sh("rm -r ./*").ok();
-        start_check(mnt).exits(1);
+        start_check(mnt).exits(refusal);
         assert_eq!(mnt.sh("ls").ok(), "");
         mnt.restore_as_check_says();
     }

@@ -31,7 +31,7 @@ macro_rules! everyday {
             a_backup_restored_by_cp_stays,
             a_log_that_is_cut_stays_cut,
             data_moved_to_another_disk_by_mv_stays_there,
-            a_wipe_keeps_the_daemon_down_until_it_is_restored,
+            a_wipe_is_left_for_the_operator_to_restore,
             tidying_copies_raises_no_alarm);
         scenarios!($subject, $third:
             a_backup_restored_by_mv_stays,
