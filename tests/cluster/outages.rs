@@ -119,7 +119,7 @@ fn on_a_full_disk_a_delete_is_refused_and_its_advice_makes_room() {
     hosts.etcd.kill_all();
     wait_for("the guard to notice", || hosts.view(0)["etcd"].is_null());
     let mnt = &hosts[0];
-    mnt.sh("head -c 2M /dev/urandom >old; rm old; rm needed; echo bytes >log; not dd if=/dev/zero of=filler bs=1k 2>/dev/null").ok();
+    mnt.sh("head -c 2M /dev/urandom >old; rm old; rm needed; echo bytes | tee log; not dd if=/dev/zero of=filler bs=1k 2>/dev/null").ok();
     mnt.sh("rm log").exits(1).says("No space left");
     let log = mnt.log();
     let advice = log.lines().find_map(|line| line.split_once("to make room: ")).unwrap().1;
