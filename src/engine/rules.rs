@@ -56,7 +56,9 @@ pub struct Watches {
     pub mappings: bool,
     /// The policy names the daemon, or has a reader of its files.
     pub knows_daemon: bool,
-    /// What a copier puts here is not data yet. In an archive it would be.
+    /// No daemon starts here, and others put files here all day.
+    pub is_archive: bool,
+    /// What a copier puts here is not data yet.
     pub copies: bool,
     pub overwrites: bool,
     pub writers: bool,
@@ -187,8 +189,10 @@ impl Rules {
         let starts = policy.mode == Mode::Enforce && !policy.start.when.is_empty();
         let knows_daemon = !policy.start.by.is_empty() || policy.has_reader();
         let mut watches = Watches { heals, starts, knows_daemon, ..Watches::default() };
-        watches.copies = knows_daemon
-            && (starts || (heals && policy.rules.iter().all(|rule| rule.kind == Kind::Recovery)));
+        let asks_writer =
+            policy.conditions().any(|(_, it)| matches!(it, Condition::ExceptByWriter));
+        watches.is_archive = !starts && policy.rules.iter().any(|rule| rule.kind == Kind::Archive);
+        watches.copies = (knows_daemon || asks_writer) && !watches.is_archive;
         watches.overwrites = policy.rules.iter().any(Rule::judges_overwrites);
         for (_, condition) in policy.conditions() {
             match condition {

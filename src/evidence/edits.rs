@@ -2,6 +2,7 @@
 //! state at its close shows whether there were any.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use dashmap::DashMap;
 use rustc_hash::FxBuildHasher;
@@ -14,6 +15,8 @@ use crate::sys::Stat;
 pub struct Edits {
     /// Each file as it was when it was opened, and whether the daemon could take it for its own.
     pub open: DashMap<HandleId, (Stat, bool), FxBuildHasher>,
-    /// Whether DIR had any before this worker.
+    /// Whether the daemon has written here.
+    pub has_daemon_run: AtomicBool,
+    /// Whether DIR had any files before this worker.
     pub had_files: OnceLock<bool>,
 }

@@ -56,6 +56,12 @@ impl<'a> Limits<'a> {
         }
         let why = match self.wipe(&plan, request)? {
             Some(why) => Some(why),
+            // Where a daemon only adds files, deleting the newer ones is all that a restore does.
+            None if incident.who.program == "rsync" => {
+                return meant(
+                    "rsync has made DIR match another directory, as from a backup".into(),
+                );
+            }
             None if plan.safety > Safety::Safe => {
                 Some(format!("a restore would be {}: {}", plan.safety, plan.reasons.join("; ")))
             }
@@ -73,22 +79,28 @@ impl<'a> Limits<'a> {
         let last_start = engine.sources.observed.history.last_start();
         let is_at_stake = |entry: &Arc<Entry>| {
             // The daemon has gone on without a file that nothing shows it to need.
-            let is_housekeeping = plan.safety == Safety::Overtaken
-                && entry.state != State::DeletedAgain
-                && engine.is_precaution(entry);
-            entry.is_unsafe()
+            let is_housekeeping = plan.safety == Safety::Overtaken && engine.is_precaution(entry);
+            entry.state == State::Alarmed
                 && last_start <= Some(entry.cause.time)
                 && !(is_housekeeping || engine.is_archived(entry))
                 && !was_moved(entry)
         };
         let is_replaced = plan.displaced.values().any(|stat| stat.is_file() && stat.size > 0);
-        plan.safety < Safety::Harmful && !is_replaced && plan.restored().any(is_at_stake)
+        plan.safety < Safety::Harmful
+            && !(is_replaced || plan.is_outrun)
+            && plan.restored().any(is_at_stake)
     }
 
-    /// The path that a note on the incident is about. Others put files into an archive all day.
+    /// The path that a note on the incident is about.
     fn noted(&self, entries: &[Arc<Entry>], note: Note) -> Option<PathBuf> {
-        let counts = |it: &&Arc<Entry>| it.is_unsafe() && !self.planner.engine.is_in_archive(it);
-        self.planner.note_on(entries.iter().find(counts)?.incident(), note)
+        let (engine, entry) = (self.planner.engine, entries.iter().find(|it| it.is_unsafe())?);
+        let was_lost = |path: &Path| {
+            let versions = engine.sources.quarantine.versions(path);
+            versions.iter().any(|it| it.incident().id == entry.incident().id)
+        };
+        // Others put new files into an archive all day.
+        let counts = |path: &PathBuf| !engine.is_in_archive(entry) || was_lost(path);
+        self.planner.note_on(entry.incident(), note).filter(counts)
     }
 
     /// An edit is not an accident.

@@ -29,6 +29,8 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// Readers know that the daemon takes every file back.
     pub is_vouched_for: bool,
+    /// What a log would be replayed over has gone on without it.
+    pub is_outrun: bool,
     /// The only harm is that a file to be displaced is open for writing.
     pub awaits_writer: bool,
 }

@@ -242,6 +242,7 @@ impl<'a> Planner<'a> {
                 if backing.root.stat(&target).is_ok_and(|it| it.changed() > entry.cause.time) {
                     let why = || format!("{} has changed since the delete", escaped(&target));
                     plan.risk(Safety::Overtaken, why);
+                    plan.is_outrun = true;
                 }
                 exposed.targets.push(target);
             }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::FileType;
 
@@ -12,6 +13,9 @@ use crate::identity::{Actor, Role, Utility};
 use crate::policy::Policy;
 use crate::quarantine::{self, Entry, Incident, Note};
 use crate::sys::{self, Stat};
+
+/// So many names in a directory tell whose it is.
+const MAX_SAMPLE: usize = 16;
 
 /// What compressors and editors leave beside a file. None takes the place of any.
 fn is_by_product(path: &Path) -> bool {
@@ -49,6 +53,7 @@ fn note(volume: &Volume, note: Note, path: &Path, is_data: bool) {
 
 /// The files in DIR are the daemon's own again.
 fn daemon_runs(volume: &Volume) {
+    volume.observed.edits.has_daemon_run.store(true, Relaxed);
     if volume.observed.history.has_foreign_files() {
         volume.observed.history.note_own_files();
     }
@@ -59,7 +64,10 @@ pub fn alarmed(volume: &Volume, incident: &Incident, path: &Path) {
     let (rules, observed) = (volume.rules(), &volume.observed);
     if observed.identity(&rules.policy).role(&incident.who.program) == Role::Daemon {
         daemon_runs(volume);
-    } else if rules.watches.knows_daemon && observed.history.has_foreign_files() {
+    } else if rules.watches.knows_daemon
+        && !rules.watches.is_archive
+        && observed.history.has_foreign_files()
+    {
         volume.quarantine.add_note(&incident.id, Note::Placed, path);
     }
 }
@@ -159,13 +167,32 @@ pub fn renamed(volume: &Volume, actor: Actor, stat: &Stat, (from, to): (&Path, &
     if rules.watches.starts && volume.observed.identity(&rules.policy).may_be_daemon(actor) {
         rules.readers.note_use(&volume.engine().evidence(), to);
     }
-    let takes_a_place = || {
-        volume.quarantine.unsafe_paths_below(to).next().is_some()
-            || history.moved_aside.all().iter().any(|(_, file)| file.was.starts_with(to))
-    };
-    if is_editor(volume, &rules.policy, actor, to) && (!stat.is_dir() || takes_a_place()) {
-        note(volume, Note::Placed, to, stat.is_dir() || is_data(volume, actor, to, stat));
+    if !is_editor(volume, &rules.policy, actor, to) {
+        return;
     }
+    if !stat.is_dir() {
+        note(volume, Note::Placed, to, is_data(volume, actor, to, stat));
+    } else if brings_data(volume, actor, to) {
+        note(volume, Note::Placed, to, true);
+    }
+}
+
+/// For a directory that has been renamed to `dir`. One that is moved aside only takes data away.
+fn brings_data(volume: &Volume, actor: Actor, dir: &Path) -> bool {
+    let moved = volume.observed.history.moved_aside.all();
+    if volume.quarantine.unsafe_paths_below(dir).next().is_some()
+        || moved.iter().any(|(_, file)| file.was.starts_with(dir))
+    {
+        return true;
+    }
+    let is_data = |(name, _): &(OsString, bool)| {
+        let path = dir.join(name);
+        volume.backing.root.stat(&path).is_ok_and(|stat| is_data(volume, actor, &path, &stat))
+    };
+    let names = || volume.backing.root.subdir(dir)?.list();
+    volume.quarantine.has_unsafe()
+        && !moved.iter().any(|(_, file)| file.now.starts_with(dir))
+        && names().unwrap_or_default().iter().take(MAX_SAMPLE).any(is_data)
 }
 
 /// What `cp` and its kin put under a new name, beside a daemon that lacks nothing, is a copy until
@@ -179,7 +206,7 @@ fn note_if_copy(volume: &Volume, actor: Actor, path: &Path) {
         && !(quarantine.has_unsafe() || quarantine.may_have_any_at(path))
         && observed.history.moved_aside.is_empty()
         && !volume.engine().is_allowed_for(Some(actor))
-        && (!rules.watches.starts
+        && (observed.edits.has_daemon_run.load(Relaxed)
             || observed.history.last_start().is_some()
             || had_files_at_first(volume))
     {

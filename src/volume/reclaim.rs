@@ -229,7 +229,13 @@ pub fn destroy_if(
 pub fn end_alarm(volume: &Volume, entry: &Entry, why: Option<&str>) -> io::Result<Arc<Entry>> {
     let change = if why.is_some() { Change::Settle } else { Change::Dismiss };
     let change = || volume.quarantine.change(entry, change.clone(), volume.now());
-    let moved = retry(volume, Reclaim::Reserve, change)?;
+    let moved = match retry(volume, Reclaim::Reserve, change) {
+        Ok(moved) => moved,
+        // An operator and the evidence may end the same alarm at once.
+        Err(error) => {
+            return volume.quarantine.get(entry.id).filter(|it| !it.is_unsafe()).ok_or(error);
+        }
+    };
     volume.quarantine.journal.add(&Record {
         note: why.unwrap_or_default().into(),
         who: None,

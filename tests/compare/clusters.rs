@@ -2,12 +2,7 @@
 
 use super::sides::{DataPath, guard, start_check};
 use super::*;
-
-#[path = "../daemons/jvm.rs"]
-#[allow(dead_code, clippy::duplicate_mod)]
-mod jvm;
-
-use jvm::Cluster;
+use crate::daemons::jvm::{self, Cluster};
 
 struct Kind {
     profile: &'static str,

@@ -32,7 +32,7 @@ fn move_the_logs(how: &str) {
         sides.work();
         sides.halt();
         sides.sh(&format!(
-            "echo dataLogDir=$BASE/disk >$BASE/more.cfg; to=$BASE/disk/version-2; mkdir -p $to; {how}"
+            "echo dataLogDir=$BASE/disk | tee -a $BASE/{{zoo,more}}.cfg; to=$BASE/disk/version-2; mkdir -p $to; {how}"
         ));
         sides.start_intact();
     });

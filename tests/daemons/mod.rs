@@ -3,7 +3,7 @@
 mod accumulo;
 mod etcd;
 mod hbase;
-mod jvm;
+pub mod jvm;
 pub mod postgres;
 mod redis;
 mod rocksdb;

@@ -176,11 +176,8 @@ fn what_the_daemon_deletes_again_is_not_healed_again_until_the_cause_is_mended()
     for logs in ["one two", "two"] {
         mnt.sh("$BASE/bug/daemon wal/1.log").ok();
         assert_eq!(mnt.safety() == "safe", logs == "one two");
-        let gate = mnt.wg("check", &["--heal"]);
-        assert_eq!(
-            (gate.code == 0, mnt.sh("cat wal/* | xargs").ok()),
-            (logs != "two", logs.into())
-        );
+        mnt.wg("check", &["--heal"]).exits(0);
+        assert_eq!(mnt.sh("cat wal/* | xargs").ok(), logs);
     }
     mnt.wg("check", &[]).says("deleted these again after they were put back");
     mnt.sh("printf D | dd of=db conv=notrunc").ok();
