@@ -108,7 +108,8 @@ impl Server {
         self.commit();
         self.sh("pkill -STOP -x postgres; rm $DIR/0*; sync").ok();
         self.machine.cut_the_power();
-        self.sh("not systemctl is-active $DAEMON; not walguard check $DIR").ok();
+        // The drop-in's start check has healed it, so the runbook finds nothing left to do.
+        self.sh("systemctl is-active $DAEMON; test $(pids .healed) -gt 0").ok();
         self.follow("runbook.md", "A deleted WAL");
         self.assert_guarded_and_whole();
     }
