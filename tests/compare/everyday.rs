@@ -25,8 +25,7 @@ const MOVE_BY_MV: &str = "disk=$(mktemp -dp $BASE); chmod 755 $disk
 const MOVE_BY_CP: &str = "disk=$(mktemp -dp $BASE); chmod 755 $disk
     for it in $(movable); do cp -a $it $disk; rm -r $it; ln -s $disk/${it##*/} $it; done";
 
-const COPY: &str =
-    "log=$(newest_log); cp -p $log $log.bak; mkdir old; tar -cSC $BASE/backup . | tar -xC old";
+const COPY: &str = "log=$(newest_log); cp -p $log ${LOG_COPY:-$log}.bak; mkdir old; tar -cSC $BASE/backup . | tar -xC old";
 const TIDY: &str = "rm -r old $(find . -ignore_readdir_race -name '*.bak')";
 
 fn restores(sides: &mut Sides<'_>, stop: fn(&mut Sides<'_>), how: &str) {
