@@ -103,5 +103,6 @@ fn the_call_fails_if_the_copy_cannot_be_made() {
     for script in ["> log", "mv log next", "fallocate -p -l 4k log"] {
         mnt.sh(script).exits(1).says("No space left");
     }
-    assert_eq!(mnt.sh("cksum < log; find .quarantine/{staging,unsafe} -mindepth 1").ok(), sum);
+    assert_eq!(mnt.sh("cksum < log; find .quarantine/unsafe -mindepth 1").ok(), sum);
+    mnt.assert_nothing_staged();
 }

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Background, Run, WALGUARD, run, scale, signal, wait_for};
+use super::{Background, Run, WALGUARD, run, scale, signal, wait_for, wait_until_equal};
 
 pub struct TestMount {
     /// For everything that is not guarded: policies, logs, sockets.
@@ -220,6 +220,13 @@ impl TestMount {
             let alarmed = verdicts.as_array().unwrap().iter().any(|it| it["verdict"] == "unsafe");
             assert!(!alarmed, "an alarm was raised:\n{}", self.wg("log", &["--unsafe"]).stdout);
         }
+    }
+
+    /// Asserts that no half-made copy has been left. The guard's own small files pass through the
+    /// same folder whenever it saves them, so only what stays there counts.
+    #[track_caller]
+    pub fn assert_nothing_staged(&self) {
+        wait_until_equal(|| (self.sh("ls -A .quarantine/staging").ok(), String::new()));
     }
 
     /// Runs the restore in place that a failing `check` prints.

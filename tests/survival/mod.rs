@@ -16,6 +16,9 @@ fn assert_tidy(mnt: &TestMount, context: &str) {
     let stored = |entry: &serde_json::Value| entry["stored"].as_str().unwrap().to_owned();
     let mut listed: Vec<String> = mnt.list().iter().map(stored).collect();
     listed.sort();
-    let found = mnt.sh("find .quarantine/{unsafe,routine,staging} -mindepth 1 '(' ! -type d -o -empty ')' | sort").ok();
+    let found = mnt
+        .sh("find .quarantine/{unsafe,routine} -mindepth 1 '(' ! -type d -o -empty ')' | sort")
+        .ok();
     assert_eq!(found.lines().collect::<Vec<_>>(), listed, "{context}");
+    mnt.assert_nothing_staged();
 }
