@@ -47,7 +47,9 @@ impl<'a> Limits<'a> {
         };
         let is_own = self.planner.engine.role_behind(incident) == Role::Daemon;
         let meant = |why| Ok(Err(Objection { why, stops_start: false }));
-        if let Some(why) = rejection(entries, is_own).or_else(|| self.edit(entries, is_own)) {
+        if let Some(why) =
+            self.rejection(entries, is_own, request).or_else(|| self.edit(entries, is_own))
+        {
             return meant(why);
         }
         let plan = self.planner.plan(entries.to_vec(), request)?;
@@ -89,6 +91,28 @@ impl<'a> Limits<'a> {
         plan.safety < Safety::Harmful
             && !(is_replaced || plan.is_outrun)
             && plan.restored().any(is_at_stake)
+    }
+
+    /// Once is enough: whoever takes a file away again, as with a corrupt log, means it. In an
+    /// archive, its reader has told that from the cleaner's next round.
+    fn rejection(
+        &self,
+        entries: &[Arc<Entry>],
+        is_own: bool,
+        request: RestoreRequest<'_>,
+    ) -> Option<String> {
+        let is_served =
+            |entry| request.needed.is_some() && self.planner.engine.is_in_archive(entry);
+        entries.iter().find_map(|entry| {
+            let why = match entry.state {
+                State::Undone => "its restore was undone",
+                State::DeletedAgain if !(is_own || is_served(entry)) => {
+                    "it was deleted again after it was healed"
+                }
+                _ => return None,
+            };
+            Some(format!("{} stays deleted, because {why}", escaped(entry.path())))
+        })
     }
 
     /// The path that a note on the incident is about.
@@ -162,18 +186,6 @@ impl<'a> Limits<'a> {
         }
         None
     }
-}
-
-/// Once is enough: whoever takes a file away again, as with a corrupt log, means it.
-fn rejection(entries: &[Arc<Entry>], is_own: bool) -> Option<String> {
-    entries.iter().find_map(|entry| {
-        let why = match entry.state {
-            State::Undone => "its restore was undone",
-            State::DeletedAgain if !is_own => "it was deleted again after it was healed",
-            _ => return None,
-        };
-        Some(format!("{} stays deleted, because {why}", escaped(entry.path())))
-    })
 }
 
 /// A heal only fills gaps. It displaces nothing but what the daemon made after its own mistake.

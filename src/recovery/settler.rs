@@ -50,7 +50,9 @@ impl Settler {
 }
 
 fn settle(volume: &Volume, entry: &Entry) -> io::Result<()> {
-    if let Some(why) = volume.engine().why_settled(entry)
+    let why_settled = || volume.engine().why_settled(entry);
+    // Evidence that seems absent may only just have been deleted by another host.
+    if let Some(why) = why_settled().inspect(|_| volume.catch_up()).and_then(|_| why_settled())
         && volume.quarantine.is_current(entry)
         && !volume.restoring.contains(&entry.id)
         && sys::optional(reclaim::end_alarm(volume, entry, Some(&why)))?.is_some()

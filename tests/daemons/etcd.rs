@@ -68,6 +68,10 @@ impl<'a> Etcd<'a> {
         fs::read_to_string(self.home.join("etcd.log")).unwrap()
     }
 
+    fn events(&self) -> Vec<serde_json::Value> {
+        self.log().lines().flat_map(serde_json::from_str).collect()
+    }
+
     fn try_ask(&self, command: &str) -> Run {
         let script = format!("exec etcdctl --endpoints {CLIENT} --command-timeout 50s {command}");
         run(Command::new("sh")
@@ -108,12 +112,11 @@ impl<'a> Etcd<'a> {
         self.add(prefix, 12);
         let status = self.try_ask("endpoint status -w json").exits(0).json();
         let index = status[0]["Status"]["raftIndex"].as_u64().unwrap();
-        let is_recent = |line: &str| {
-            let event: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+        let is_recent = |event: &serde_json::Value| {
             event["msg"] == "saved snapshot"
                 && event["snapshot-index"].as_u64().unwrap() + 12 > index
         };
-        wait_for("a snapshot", || self.log().lines().any(is_recent));
+        wait_for("a snapshot", || self.events().iter().any(is_recent));
     }
 
     fn crash(self) {
@@ -285,7 +288,7 @@ fn three_members_with_a_leaders_snapshot_an_offline_defrag_and_a_torn_tail_raise
         );
         Etcd::spawn(&mnt, mnt.base.join(number.to_string()), &options)
     };
-    let [mut first, _second, mut third] = [0, 1, 2].map(member);
+    let [mut first, second, mut third] = [0, 1, 2].map(member);
     first.await_start();
     first.add("a", 15);
     third.await_start();
@@ -293,16 +296,18 @@ fn three_members_with_a_leaders_snapshot_an_offline_defrag_and_a_torn_tail_raise
 
     // A leader keeps 5,000 entries for a slow member, and sends its database to one that is slower.
     let put = "etcdctl check perf --load m --endpoints";
-    let index =
-        || first.try_ask("endpoint status -w json").json()[0]["Status"]["raftIndex"].as_u64();
     let load = Background::start(
         mnt.shell(&format!("cd $BASE/0; exec {put} {CLIENT}")).env("ETCDCTL_API", "3"),
     );
-    wait_for("5,000 entries", || index() > Some(5200));
+    for member in [&first, &second] {
+        let is_past = |event: &serde_json::Value| event["compact-index"].as_u64() > Some(200);
+        wait_for("a compaction", || member.events().iter().any(is_past));
+    }
     drop(load);
     let mut third = member(2);
     third.await_start();
-    assert!(third.keys() == 15 && third.log().contains("applied snapshot"));
+    assert_eq!(third.keys(), 15);
+    assert!(third.log().contains("applied snapshot"), "{}", third.log());
     third.add("b", 3);
     third.crash();
 
@@ -315,7 +320,7 @@ fn three_members_with_a_leaders_snapshot_an_offline_defrag_and_a_torn_tail_raise
     mnt.sh("ETCDCTL_API=3 etcdctl defrag --data-dir 2").ok();
     let mut third = member(2);
     third.await_start();
-    assert!(third.keys() == 18 && files(&mnt, "*.wal.broken").len() == 1);
+    assert_eq!((third.keys(), files(&mnt, "*.wal.broken").len()), (18, 1));
     mnt.assert_no_alarm();
     assert_eq!(mnt.status()["copies"], 0);
 }

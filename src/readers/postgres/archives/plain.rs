@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
@@ -17,16 +17,17 @@ use super::{sweep, tip};
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::units::age;
 use crate::policy::{Finding, Op};
-use crate::quarantine::Tier;
+use crate::quarantine::{State, Tier};
 use crate::readers::{Audit, Reader, Subject};
 use crate::sys::{self, Dir};
 
 #[derive(Default)]
 pub struct Archive {
-    /// Every `*.backup` that may have been deleted: the unsafe entries at the first question, and
+    /// Every `*.backup` that may have been deleted: the unsafe entries at the last search, and
     /// those asked about since. It spares each delete a search of the quarantine.
     suspects: Mutex<BTreeSet<PathBuf>>,
-    has_searched: AtomicBool,
+    /// Other hosts ask nothing of this reader. A search is due once they have made so many changes.
+    next_search: AtomicU64,
 }
 
 impl Archive {
@@ -36,11 +37,12 @@ impl Archive {
         evidence: &Evidence<'_>,
         dir: &Path,
     ) -> Result<Vec<(Segment, PathBuf)>, Doubt> {
-        if !self.has_searched.load(Acquire) {
+        let changes = evidence.quarantine.map_or(0, |it| it.inbox.changes.load(Acquire));
+        if changes >= self.next_search.load(Acquire) {
             let is_backup = |path: &Path| start_of(sys::split(path).1).is_some();
             let lost = evidence.lost_below(Path::new(""), is_backup)?;
             self.suspects.lock().extend(lost);
-            self.has_searched.store(true, Release);
+            self.next_search.store(changes + 1, Release);
         }
         let suspects = self.suspects.lock();
         let here = suspects.iter().filter(|path| sys::split(path).0 == dir);
@@ -127,7 +129,8 @@ impl Reader for Archive {
         let went_meanwhile = entry.state.is_unexplained()
             && age(subject.call.now, entry.cause.time) < recovering_for;
         let is_wanted = match entry.tier() {
-            Tier::Unsafe => true,
+            // A cleaner goes on during a restore. An operator deletes between two attempts.
+            Tier::Unsafe => entry.state != State::DeletedAgain || went_meanwhile,
             Tier::Routine => went_meanwhile && contents::segment_of(name).is_some(),
         };
         Some(is_wanted && !is_short && entry.size > 0 && !has_twin(evidence, entry.path()))
