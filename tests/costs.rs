@@ -68,3 +68,35 @@ fn the_quarantines_own_folders_count_towards_its_size() {
     wait_for("the eviction", || counted() <= 100 << 10);
     assert!(mnt.list().len() > 500 && counted() == real());
 }
+
+/// Runs `script`, and returns whether the guard went through a process's descriptors for it.
+fn searches(mnt: &TestMount, script: &str) -> bool {
+    mnt.arm("holders.search", "EIO");
+    mnt.sh(script).ok();
+    !mnt.disarm("holders.search")
+}
+
+#[test]
+fn deleting_open_files_does_not_search_their_holder_for_each() {
+    for (mode, needs_a_search) in [("+<", false), ("<", true)] {
+        let mnt = TestMount::guarded("");
+        mnt.sh("touch {1..200}").ok();
+        // When it is told to, it gives the descriptor of one file to another.
+        let _holder = mnt.start(&format!(
+            r#"exec perl -e 'sub step {{ mkdir "$ENV{{BASE}}/$_[0]";
+                    select undef, undef, undef, 0.02 while -e "$ENV{{BASE}}/$_[0]" }}
+                open $held[$_], "{mode}", $_ or die for 1..200; step "open";
+                close $held[7]; open $held[7], "<", "8" or die; step "swapped"'"#
+        ));
+        wait_for("the files to be open", || mnt.base.join("open").exists());
+        if needs_a_search {
+            mnt.sh("rm 100").ok();
+        }
+        assert!(!searches(&mnt, "rm {1..5} {196..200}"), "{mode}");
+        mnt.sh("rmdir $BASE/open").ok();
+        wait_for("the swap", || mnt.base.join("swapped").exists());
+        mnt.sh("rm 7").ok();
+        assert_eq!(mnt.paths("unsafe").len(), 10 + usize::from(needs_a_search));
+        assert_eq!(mnt.paths("routine"), ["7"]);
+    }
+}

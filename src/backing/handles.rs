@@ -97,6 +97,7 @@ pub struct Handle {
     /// Opened under an earlier worker, which may have left a descriptor in the [`FdStore`].
     inherited: bool,
     has_deferred_error: AtomicBool,
+    was_flushed: AtomicBool,
 }
 
 impl Handle {
@@ -110,7 +111,18 @@ impl Handle {
             syncs: 0.into(),
             inherited,
             has_deferred_error,
+            was_flushed: false.into(),
         })
+    }
+
+    pub fn note_flush(&self) {
+        self.was_flushed.store(true, Relaxed);
+    }
+
+    /// Whether its opener is sure to have it still. No close of a writer's descriptor, in any
+    /// process, returns before its flush has been answered.
+    pub fn was_never_closed(&self) -> bool {
+        self.info.writes() && !self.inherited && !self.was_flushed.load(Relaxed)
     }
 
     /// Closing a large file may start writing it out, and closing a deleted one waits for the disk.

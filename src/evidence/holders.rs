@@ -2,9 +2,14 @@
 //!
 //! The handle table only gives suspects. The kernel reports a close some time after it happened,
 //! and never says who has inherited a descriptor. So `/proc` confirms before anyone is alarmed.
+//! A daemon may have many thousands of descriptors, so searching them is the last resort.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+use rustc_hash::FxBuildHasher;
 
 use super::elsewhere::Elsewhere;
 use crate::backing::{Backing, Handle, NodeId};
@@ -50,12 +55,19 @@ pub struct Holders {
     /// By node, each actor that has opened it for reading, and so may have mapped it, with one of
     /// its processes. With passthrough, the kernel reports the close while the mapping lives on.
     past_readers: Table<Vec<(u64, u32)>>,
+    /// By inode, the process and the descriptor at which a search last saw it.
+    last_seen: DashMap<u64, (u32, u32), FxBuildHasher>,
 }
 
 impl Holders {
     pub fn open(memory: &Memory, device: u64) -> io::Result<Self> {
         let past_readers = memory.table(Region::PastReaders)?;
-        Ok(Self { elsewhere: Elsewhere::default(), device, past_readers })
+        Ok(Self {
+            elsewhere: Elsewhere::default(),
+            device,
+            past_readers,
+            last_seen: DashMap::default(),
+        })
     }
 
     pub fn note_open(&self, Handle { info, .. }: &Handle) {
@@ -78,6 +90,7 @@ impl Holders {
     /// The kernel keeps a node for as long as it is mapped.
     pub fn forget(&self, node: NodeId) {
         self.past_readers.remove(node);
+        self.last_seen.remove(&node);
     }
 
     /// With no `deleter` nobody is about to be alarmed, and the handle table is believed.
@@ -111,10 +124,16 @@ impl Holders {
             handles.retain(|handle| !is_deleter(handle.info.opener.tag));
             handles
         };
+        let is_other = |pid| !is_deleter(actors.of(pid).id);
+        // A list of mappings is as long as one of descriptors, and adds nothing to a writer.
+        let mut writers = others();
+        writers.retain(|handle| handle.info.writes());
+        if let Some(pid) = self.known_holder(ino, &writers, is_other) {
+            return Holding::By { pid, only_readers: false };
+        }
         let mappers = self.mappers(backing.node_of(ino), actors, ino, is_deleter);
         let only_readers = !mappers.iter().any(|(_, writes)| *writes)
             && !others().iter().any(|handle| handle.info.writes());
-        let openers = || others().iter().map(|handle| handle.info.opener.process).collect();
         let first = |pids: Vec<u32>| {
             pids.first().map_or(Holding::Nobody, |&pid| Holding::By { pid, only_readers })
         };
@@ -122,10 +141,9 @@ impl Holders {
             return first(mappers.iter().map(|(pid, _)| *pid).collect());
         }
         if deleter.is_none() {
-            return first(openers());
+            return first(others().iter().map(|handle| handle.info.opener.process).collect());
         }
-        let is_other = |pid| !is_deleter(actors.of(pid).id);
-        self.confirm(ino, openers, is_other).map_or(Holding::Unseen, first)
+        self.confirm(ino, others, is_other).map_or(Holding::Unseen, first)
     }
 
     /// With no mount, the daemon may be running on the real files, which only `/proc` shows.
@@ -139,33 +157,35 @@ impl Holders {
 
     /// Whether any process still has a descriptor for the file behind this handle.
     pub fn is_open(&self, backing: &Backing, handle: &Handle, ino: u64) -> bool {
-        let opener = || backing.handles.get(handle.id).map(|it| it.info.opener.process);
-        let holders = self.confirm(ino, || opener().into_iter().collect(), |_| true);
+        let holders =
+            self.confirm(ino, || backing.handles.get(handle.id).into_iter().collect(), |_| true);
         holders.is_none_or(|pids| !pids.is_empty())
     }
 
-    /// Processes that have the inode open and that `counts`. `None` if the handles that `openers`
-    /// stands for stay open, and nobody can be seen to have them.
+    /// Processes that have the inode open and that `counts`. `None` if its `handles` stay open, and
+    /// nobody can be seen to have them.
     fn confirm(
         &self,
         ino: u64,
-        openers: impl Fn() -> Vec<u32>,
+        handles: impl Fn() -> Vec<Arc<Handle>>,
         counts: impl Fn(u32) -> bool,
     ) -> Option<Vec<u32>> {
-        let has_open = |pid| proc::has_open(pid, (self.device, ino));
+        let (open, is_closed) = (handles(), || handles().is_empty());
+        let has_open = |pid| self.search(pid, ino, is_closed);
         let is_holder = |pid: &u32| match has_open(*pid) {
             Ok(has) => has && counts(*pid),
             Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
         };
-        if let Some(pid) = openers().into_iter().find(is_holder) {
+        let opener = || open.iter().map(|handle| handle.info.opener.process).find(is_holder);
+        if let Some(pid) = self.known_holder(ino, &open, &counts).or_else(opener) {
             return Some(vec![pid]);
         }
         let closes_within = |patience| {
             let deadline = Instant::now() + patience;
-            while !openers().is_empty() && Instant::now() < deadline {
+            while !is_closed() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(100));
             }
-            openers().is_empty()
+            is_closed()
         };
         if closes_within(BEFORE_SEARCH) {
             return Some(Vec::new());
@@ -174,6 +194,37 @@ impl Holders {
         heirs.retain(|&pid| has_open(pid).unwrap_or(false));
         let is_explained = !heirs.is_empty() || closes_within(BEFORE_DOUBT);
         is_explained.then(|| heirs.into_iter().filter(|&pid| counts(pid)).collect())
+    }
+
+    /// A process that `counts`, if one can be shown to have the inode open without a search.
+    fn known_holder(
+        &self,
+        ino: u64,
+        handles: &[Arc<Handle>],
+        counts: impl Fn(u32) -> bool,
+    ) -> Option<u32> {
+        let unclosed = handles.iter().filter(|handle| handle.was_never_closed());
+        let mut openers = unclosed.map(|handle| handle.info.opener.process);
+        // One in another pid namespace has no number here.
+        openers.find(|&pid| pid != 0 && counts(pid)).or_else(|| {
+            let (pid, descriptor) = *self.last_seen.get(&ino).filter(|_| !handles.is_empty())?;
+            (proc::inode_of(pid, descriptor)? == (self.device, ino) && counts(pid)).then_some(pid)
+        })
+    }
+
+    /// Whether a process has a descriptor for the inode. It notes all those on the mount, so that
+    /// one search serves for every file that is open by now.
+    fn search(&self, pid: u32, ino: u64, is_closed: impl Fn() -> bool) -> io::Result<bool> {
+        crate::fault::step("holders.search")?;
+        let mut has_open = false;
+        for descriptor in proc::descriptors(pid)?.take_while(|_| !is_closed()) {
+            let inode = proc::inode_of(pid, descriptor);
+            if let Some((_, seen)) = inode.filter(|(device, _)| *device == self.device) {
+                self.last_seen.insert(seen, (pid, descriptor));
+                has_open |= seen == ino;
+            }
+        }
+        Ok(has_open)
     }
 
     /// The processes that have the inode mapped, each with whether it can write to it.

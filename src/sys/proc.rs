@@ -208,10 +208,15 @@ pub fn held_files(pid: u32) -> io::Result<Vec<Held>> {
     Ok(links.filter_map(|link| Some(Held { path: fs::read_link(&link).ok()?, link })).collect())
 }
 
-/// Whether a process has a descriptor for the inode with this device and number.
-pub fn has_open(pid: u32, inode: (u64, u64)) -> io::Result<bool> {
-    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-    Ok(descriptors.any(|entry| identity(&entry.path()) == Some(inode)))
+/// The numbers of a process's descriptors.
+pub fn descriptors(pid: u32) -> io::Result<impl Iterator<Item = u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+/// The device and inode that one descriptor is open on.
+pub fn inode_of(pid: u32, descriptor: u32) -> Option<(u64, u64)> {
+    identity(format!("/proc/{pid}/fd/{descriptor}").as_ref())
 }
 
 /// Every descriptor on this device that is open for writing, as its inode and its process.

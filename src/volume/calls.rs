@@ -110,6 +110,7 @@ impl Volume {
     /// A descriptor is being closed, perhaps because its process is dying.
     pub fn flush(&self, caller: &Caller, handle: HandleId) -> io::Result<()> {
         let handle = self.backing.handles.get(handle)?;
+        handle.note_flush();
         edits::closed(self, &handle);
         if handle.info.writes() && self.rules().watches.crashes {
             self.observed.note_flush(caller, &handle, self.now())?;
