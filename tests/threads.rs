@@ -3,6 +3,7 @@
 
 use std::fs::{self, DirEntry, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use rustix::fs::statfs;
 use rustix::mount::{UnmountFlags, unmount};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::support::*;
@@ -155,4 +157,54 @@ fn no_spin_holds_for_the_next_worker_too() {
         let tasks = || fs::read_dir(format!("/proc/{}/task", mnt.worker_pid())).unwrap();
         wait_for("the watcher to start or end", || tasks().any(is_watcher) == follows);
     }
+}
+
+/// Has forty callers' fsyncs stall until `meanwhile` is over, and asserts that each then succeeds.
+fn with_many_stalled(mnt: &TestMount, meanwhile: impl FnOnce()) {
+    let files = (0..40).map(|name| File::create(mnt.path(name.to_string())).unwrap());
+    let files: Vec<_> = files.collect();
+    // With nobody at its other end, this pipe stops every call that reads an order from it.
+    let (armed, pipe) = (mnt.base.join("faults/fsync.reply"), mnt.base.join("pipe"));
+    rustix::fs::mkfifoat(rustix::fs::CWD, &armed, 0o600.into()).unwrap();
+    let callers = files.into_iter().map(|file| thread::spawn(move || file.sync_data()));
+    let callers: Vec<_> = callers.collect();
+    meanwhile();
+    fs::rename(armed, &pipe).unwrap();
+    wait_for("the calls to end", || {
+        drop(File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&pipe));
+        callers.iter().all(|caller| caller.is_finished())
+    });
+    callers.into_iter().for_each(|caller| caller.join().unwrap().unwrap());
+}
+
+#[test]
+fn under_a_memory_limit_calls_wait_for_a_thread_and_the_worker_lives() {
+    for (resource, field, spare) in
+        [(Resource::Data, "VmData:", 32 << 20), (Resource::As, "VmSize:", 100 << 20)]
+    {
+        let mnt = TestMount::guarded("");
+        let worker = mnt.worker_pid();
+        let used = fs::read_to_string(format!("/proc/{worker}/status")).unwrap();
+        let used = used.split_whitespace().skip_while(|word| *word != field).nth(1).unwrap();
+        let limit = Some((used.parse::<u64>().unwrap() << 10) + spare);
+        let limit = Rlimit { current: limit, maximum: limit };
+        prlimit(Pid::from_raw(worker as i32), resource, limit).unwrap();
+        with_many_stalled(&mnt, || {
+            wait_for("a refusal", || mnt.log().contains("so calls may wait"));
+        });
+        assert_eq!(mnt.worker_pid(), worker, "{field}");
+    }
+}
+
+#[test]
+fn where_the_kernel_cannot_resend_a_few_threads_answer_all_that_a_worker_left() {
+    let mnt = TestMount::new();
+    mnt.arm("terms.resend", "EIO always");
+    mnt.mount("");
+    with_many_stalled(&mnt, || {
+        wait_for("a thread for each", || mnt.status()["threads"]["busy"].as_u64() >= Some(40));
+        mnt.kill_worker();
+        let tasks = fs::read_dir(format!("/proc/{}/task", mnt.worker_pid())).unwrap();
+        assert!(tasks.count() < 40);
+    });
 }

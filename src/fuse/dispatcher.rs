@@ -26,6 +26,8 @@ const MAX_THREADS: usize = 256;
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 /// How long the system is left alone after it has refused a thread.
 const GROWTH_PAUSE: Duration = Duration::from_secs(1);
+/// Refusals that are closer together than this are logged once.
+const SAME_SHORTAGE: Duration = Duration::from_secs(60);
 /// A request that has taken this long, and for which no thread is working, may have hung.
 const LONG_REQUEST: Duration = Duration::from_secs(5);
 
@@ -136,12 +138,15 @@ impl Dispatcher {
     }
 
     pub fn note_not_started(&self, error: &io::Error) {
-        let running = {
-            let mut pool = self.pool.lock();
-            (pool.threads, pool.refused) = (pool.threads - 1, Some(Instant::now()));
-            pool.threads
-        };
-        log::warn!("cannot start more than {running} request threads, so calls may wait: {error}");
+        let mut pool = self.pool.lock();
+        pool.threads -= 1;
+        let (running, before) = (pool.threads, pool.refused.replace(Instant::now()));
+        drop(pool);
+        if before.is_none_or(|then| then.elapsed() > SAME_SHORTAGE) {
+            log::warn!(
+                "cannot start more than {running} request threads, so calls may wait: {error}"
+            );
+        }
     }
 
     /// The watcher's loop. Without it, no caller is followed.

@@ -6,6 +6,7 @@ mod dispatcher;
 mod meter;
 mod panics;
 pub mod replay;
+mod room;
 mod server;
 mod terms;
 mod translate;

@@ -49,12 +49,15 @@ pub fn take_over(memory: &Memory, device: &OwnedFd) -> io::Result<Vec<Unanswered
 
 impl Unanswered {
     /// Gives a session a file in place of the device. It reads the request, appends the reply, and
-    /// ends for want of another.
-    pub(super) fn serve(mut self, adapter: Adapter, device: &OwnedFd) -> io::Result<()> {
+    /// ends for want of another. `WouldBlock` means that its thread did not start.
+    pub(super) fn serve(&self, adapter: Adapter, device: &OwnedFd) -> io::Result<()> {
         let mut file = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
-        self.bytes[ID].copy_from_slice(&(self.id | RESENT).to_ne_bytes());
         file.write_all(&self.bytes).and_then(|()| file.rewind())?;
-        let _ = adapter.terms.clone().join(&file, adapter)?.run();
+        file.write_all_at(&(self.id | RESENT).to_ne_bytes(), ID.start as u64)?;
+        match adapter.terms.clone().join(&file, adapter)?.run() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+            _ => {}
+        }
 
         let mut reply = Vec::new();
         file.seek(SeekFrom::Start(self.bytes.len() as u64))?;

@@ -9,17 +9,23 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use fuser::{INodeNo, Session};
+use parking_lot::Mutex;
 
 use super::adapter::Adapter;
 use super::dispatcher::Dispatcher;
 use super::replay::Unanswered;
-use super::{Meter, Panics, Terms, Threads};
+use super::{Meter, Panics, Terms, Threads, room};
 use crate::backing::NodeId;
 use crate::sys::{self, device, sched};
 use crate::volume::Volume;
 
 /// The shortest there is, so that on a busy machine a commit does not wait out another's slice.
 const SLICE: Duration = Duration::from_micros(100);
+/// The thread that runs a session only waits for the one that fuser starts.
+const SESSION_STACK: usize = 256 << 10;
+/// The last worker may have left hundreds of requests, and have died for want of memory.
+const REPLAY_THREADS: usize = 4;
+const REPLAY_RETRY: Duration = Duration::from_millis(100);
 
 pub struct ServerOptions {
     pub terms: Terms,
@@ -105,27 +111,20 @@ impl Server {
         // Only the request threads start from here on. A sandbox may refuse, which costs only speed.
         let _ = sched::ask_for_slice(SLICE);
         let Self { first, starter, notices, unanswered } = self;
-        let Starter { device, adapter, .. } = &starter;
+        starter.replay(unanswered)?;
         starter.start(first)?;
         let dispatcher = starter.dispatcher.clone();
         let _ =
             std::thread::Builder::new().name("affinity".into()).spawn(move || dispatcher.watch());
-        unanswered.into_iter().try_for_each(|request| starter.replay(request))?;
         let mut running = 1;
         while running > 0
             && let Ok(notice) = notices.recv()
         {
             match notice {
-                Notice::AllBusy => {
-                    match adapter
-                        .terms
-                        .join(device, adapter.clone())
-                        .and_then(|it| starter.start(it))
-                    {
-                        Ok(()) => running += 1,
-                        Err(error) => starter.dispatcher.note_not_started(&error),
-                    }
-                }
+                Notice::AllBusy => match starter.start_another(running) {
+                    Ok(()) => running += 1,
+                    Err(error) => starter.dispatcher.note_not_started(&error),
+                },
                 Notice::Ended(result) => running -= result.map(|()| 1)?,
             }
         }
@@ -134,20 +133,50 @@ impl Server {
 }
 
 impl Starter {
-    fn replay(&self, request: Unanswered) -> io::Result<()> {
-        let (adapter, device) =
-            (Adapter { dispatcher: None, ..self.adapter.clone() }, self.device.try_clone()?);
-        let serve = move || {
-            if let Err(error) = request.serve(adapter, &device) {
-                log::error!("cannot answer a request that the last worker left: {error}");
+    /// Has the requests served by as many threads as there is room for, and at least by one.
+    fn replay(&self, requests: Vec<Unanswered>) -> io::Result<()> {
+        let wanted = requests.len().min(REPLAY_THREADS);
+        let queue = Arc::new(Mutex::new(requests));
+        let adapter = Adapter { dispatcher: None, ..self.adapter.clone() };
+        for started in 0..wanted {
+            let (queue, adapter, device) =
+                (queue.clone(), adapter.clone(), self.device.try_clone()?);
+            let serve = move || {
+                let requests = std::iter::from_fn(|| queue.lock().pop());
+                requests.for_each(|request| answer(&request, &adapter, &device));
+            };
+            let room = if started == 0 { Ok(()) } else { room::for_one_more(started + 1) };
+            match room.and_then(|()| spawn("replay", serve)) {
+                Err(_) if started > 0 => break,
+                spawned => spawned?,
             }
-        };
-        std::thread::Builder::new().name("replay".into()).spawn(serve).map(drop)
+        }
+        Ok(())
+    }
+
+    fn start_another(&self, running: usize) -> io::Result<()> {
+        room::for_one_more(running)?;
+        self.start(self.adapter.terms.join(&self.device, self.adapter.clone())?)
     }
 
     fn start(&self, session: Session<Adapter>) -> io::Result<()> {
         let (dispatcher, notify) = (self.dispatcher.clone(), self.notify.clone());
-        let serve = move || drop(notify.send(Notice::Ended(dispatcher.attend(|| session.run()))));
-        std::thread::Builder::new().name("session".into()).spawn(serve).map(drop)
+        spawn("session", move || {
+            drop(notify.send(Notice::Ended(dispatcher.attend(|| session.run()))))
+        })
     }
+}
+
+/// Nobody else will answer it, so this waits for as long as its thread is refused.
+fn answer(request: &Unanswered, adapter: &Adapter, device: &OwnedFd) {
+    while let Err(error) = request.serve(adapter.clone(), device) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return log::error!("cannot answer a request that the last worker left: {error}");
+        }
+        std::thread::sleep(REPLAY_RETRY);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().name(name.into()).stack_size(SESSION_STACK).spawn(work).map(drop)
 }

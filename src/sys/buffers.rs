@@ -15,7 +15,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 /// fuser's `BUFFER_SIZE`. Its version is pinned, and `tests/survival` fails if this is wrong.
-const BUFFER_BYTES: usize = (16 << 20) + 4096;
+pub const BUFFER_BYTES: usize = (16 << 20) + 4096;
 /// The part of a buffer that the largest request can fill.
 pub const SLOT_BYTES: usize = (1 << 20) + (64 << 10);
 /// For every thread, and for the last worker's unanswered requests with theirs.
@@ -57,10 +57,11 @@ fn clear(file: &OwnedFd, start: u64, slot: usize) -> io::Result<()> {
 /// Zeroed pages, of which the first are a slot's if there is one.
 fn map_buffer() -> Option<*mut u8> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
+    // Most of it is never used. As private memory it would still count towards `RLIMIT_DATA`.
+    let unused = MapFlags::SHARED | MapFlags::NORESERVE;
     // SAFETY: the kernel picks the address, so no existing memory is replaced.
     let buffer =
-        unsafe { mmap_anonymous(std::ptr::null_mut(), BUFFER_BYTES, access, MapFlags::PRIVATE) }
-            .ok()?;
+        unsafe { mmap_anonymous(std::ptr::null_mut(), BUFFER_BYTES, access, unused) }.ok()?;
     let claim =
         |owner: &AtomicUsize| owner.compare_exchange(FREE, buffer.addr(), AcqRel, Relaxed).is_ok();
     let slot = FILE.get().and_then(|file| Some((file, OWNERS.iter().position(claim)?)));

@@ -12,6 +12,7 @@ mod dir;
 mod errno;
 mod fd;
 mod handle;
+pub mod limits;
 pub mod mapping;
 pub mod message;
 pub mod mounts;
