@@ -82,7 +82,7 @@ impl<'a> Loss<'a> {
     }
 
     /// Makes the entry that the verdict calls for. If a leased file cannot be saved, this fails,
-    /// and so must the call. On a single host, any other file is then passed.
+    /// and so must the call. Any other file is then passed, unless another host may need it.
     pub fn keep(&mut self, tx: &mut Transaction<'_>, how: Keep<'_>) -> io::Result<()> {
         let hosts = &tx.volume.hosts;
         match self.make_entry(tx, how) {
@@ -90,7 +90,7 @@ impl<'a> Loss<'a> {
             Err(error) if tx.is_stale() => Err(error),
             // Another host was first, and whatever has the name by now has not been judged.
             Err(error) if hosts.is_shared() && error.has_vanished() => Err(error),
-            Err(error) if self.decision.leases.is_empty() && hosts.is_shared() => {
+            Err(error) if self.decision.leases.is_empty() && self.may_be_needed(tx, &error) => {
                 let (path, dir) =
                     (escaped(&self.decision.op.path), shell_word(&tx.volume.site.dir));
                 let flag = if hosts.is_in_touch() { "" } else { " --without-etcd" };
@@ -117,6 +117,20 @@ impl<'a> Loss<'a> {
                 Err(error)
             }
         }
+    }
+
+    /// Whether another host may need an unleased file that this error has kept from being saved.
+    /// On a full disk the hosts are asked, since the sweeper can free only what has been saved.
+    fn may_be_needed(&self, tx: &Transaction<'_>, error: &io::Error) -> bool {
+        let (hosts, op) = (&tx.volume.hosts, &self.decision.op);
+        if !(hosts.is_shared() && error.is_full()) {
+            return hosts.is_shared();
+        }
+        hosts.confirm(op.stat.ino);
+        hosts.refresh_leases();
+        let is_unleased = |again: Decision| again.leases.is_empty();
+        !(hosts.is_in_touch()
+            && tx.volume.engine().decide_delete(op.clone()).is_ok_and(is_unleased))
     }
 
     /// For a file that is about to lose this name: a copy, if another name keeps the inode alive.
@@ -171,7 +185,7 @@ impl<'a> Loss<'a> {
             false => cause.time,
         };
         let new = NewEntry { state, incident, path, is_dir, cause, model, held_for: None, since };
-        // On a full disk, the sweeper can free only what has become an entry.
+        // With no etcd, nothing would free the entry, and the reserve would only run out.
         let is_swept = volume.hosts.is_shared() && volume.hosts.is_in_touch();
         let need = if is_swept { Reclaim::Reserve } else { Reclaim::for_entry(&new) };
         let entry = match how {

@@ -66,6 +66,11 @@ pub fn run<'a, T, E>(
     }
 }
 
+/// What a write changes.
+fn version(stat: &Stat) -> impl PartialEq + use<> {
+    (stat.ino, stat.size, stat.mtime)
+}
+
 impl Transaction<'_> {
     /// The decision is void if this path, or one above or below it, is restored or renamed.
     pub fn depend_on(&mut self, path: &Path) {
@@ -81,6 +86,16 @@ impl Transaction<'_> {
         self.is_stale =
             self.volume.hosts.is_shared() && at.dir.find(at.name)?.map(|it| it.ino) != ino;
         if self.is_stale { Err(Errno::STALE.into()) } else { Ok(()) }
+    }
+
+    /// For after a slow step, in which another host may have written to the file. One that never
+    /// stops would starve the call, which therefore ends with `EBUSY`.
+    pub fn require_unwritten(&mut self, file: impl AsFd, before: &Stat) -> io::Result<()> {
+        if version(&Stat::afresh(file)?) == version(before) {
+            return Ok(());
+        }
+        self.is_stale = self.attempts < THOROUGH_ATTEMPTS;
+        Err(Errno::BUSY.into())
     }
 
     /// Makes an entry of a file that is about to be renamed over, and keeps its name for now.
@@ -107,7 +122,6 @@ impl Transaction<'_> {
         user: User,
     ) -> io::Result<Arc<Entry>> {
         let (volume, original, need) = (self.volume, Stat::of(file)?, Reclaim::for_entry(new));
-        let version = |stat: &Stat| (stat.ino, stat.size, stat.mtime);
         let spare = self.spare.iter().position(|(_, of)| version(of) == version(&original));
         let is_promised = need != Reclaim::Nothing;
         let copy = match spare {

@@ -1,5 +1,6 @@
 //! Truncating and hole punching. The kernel holds the file's lock throughout, so nothing is
 //! written between the copy and the cut. That is why `O_TRUNC` is not taken with the open.
+//! The lock does not reach other hosts, so there the guard has to look for writers itself.
 
 use std::io;
 use std::ops::Range;
@@ -15,8 +16,9 @@ use super::{Volume, edits};
 use crate::backing::{Caller, Changes, HandleId, NodeAttr, NodeId};
 use crate::engine::{Decision, DestructiveOp};
 use crate::fault;
-use crate::policy::Op;
-use crate::sys::{self, Stat};
+use crate::policy::{Op, Verdict};
+use crate::sys::{self, Errno, ErrorExt, Stat};
+use crate::text::escaped;
 
 impl Volume {
     pub fn change(
@@ -62,20 +64,33 @@ fn truncate<T>(
     act: impl Fn() -> io::Result<T>,
 ) -> io::Result<T> {
     let file = volume.backing.pin_for_change(node)?;
-    let stat = Stat::of(&file)?;
-    let lost = range.start..range.end.min(stat.size);
-    if lost.is_empty() || !stat.is_file() {
+    let is_shared = volume.hosts.is_shared();
+    let measure = || if is_shared { Stat::afresh(&file) } else { Stat::of(&file) };
+    let lost_of = |stat: &Stat| range.start..range.end.min(stat.size);
+    let stat = measure()?;
+    if lost_of(&stat).is_empty() || !stat.is_file() {
         return act();
     }
-    // Another host may have moved the inode into quarantine.
+    // Another host may have opened the inode, or moved it into quarantine.
+    volume.hosts.confirm(stat.ino);
     volume.catch_up();
     let context = OpContext::new(volume, caller);
-    let request = DestructiveOp::new(op, PathBuf::new(), stat, Some(context.actor));
-    let request = DestructiveOp { range: Some(lost), ..request };
     transaction::run(volume, |tx| {
+        let stat = measure()?;
+        let request = DestructiveOp::new(op, PathBuf::new(), stat, Some(context.actor));
+        let request = DestructiveOp { range: Some(lost_of(&stat)), ..request };
         let (paths, decision) = tx.engine.decide_truncate(&request, node)?;
         paths.iter().for_each(|path| tx.depend_on(path));
+        let may_be_written =
+            |it: &&Decision| is_shared && !tx.engine.is_observing() && is_promised(it);
+        let promised = decision.as_ref().filter(may_be_written).map(|it| it.op.clone());
+        promised.iter().try_for_each(|op| require_no_writer_elsewhere(volume, op))?;
         let loss = decision.map(|it| keep(tx, context, &file, it)).transpose()?.flatten();
+        if let Some(op) = &promised {
+            volume.hosts.confirm(stat.ino);
+            require_no_writer_elsewhere(volume, op)?;
+            require_unwritten(tx, &file, op)?;
+        }
         // The cut itself can be slow, and so comes after the lock. A new lease waits for it.
         tx.commit(Reclaim::Nothing, || Ok(()))?;
         // The copy stays even if the cut fails, since part of it may have happened.
@@ -89,6 +104,43 @@ fn truncate<T>(
         fault::step("truncate.real")?;
         act().inspect(|_| loss.iter().for_each(|loss| loss.note_left(volume)))
     })
+}
+
+/// Whether the call may go on only once what it destroys is safe.
+fn is_promised(decision: &Decision) -> bool {
+    !decision.leases.is_empty() && decision.verdict != Verdict::Denied
+}
+
+/// Nothing can hold up another host's writes, and those after the copy would be lost.
+fn require_no_writer_elsewhere(volume: &Volume, op: &DestructiveOp) -> io::Result<()> {
+    let elsewhere = &volume.observed.holders.elsewhere;
+    if !elsewhere.holder(op.stat.ino).is_some_and(|(_, file)| file.writes) {
+        return Ok(());
+    }
+    refuse(op, &format!("{} has it open for writing", elsewhere.describe_holder(op.stat.ino)));
+    Err(Errno::BUSY.into())
+}
+
+/// For a writer that has come and gone during the copy, or whose host has no etcd.
+fn require_unwritten(
+    tx: &mut Transaction<'_>,
+    file: &OwnedFd,
+    op: &DestructiveOp,
+) -> io::Result<()> {
+    tx.require_unwritten(file, &op.stat).inspect_err(|error| {
+        if error.is(Errno::BUSY) && !tx.is_stale() {
+            refuse(op, "another host keeps writing to it");
+        }
+    })
+}
+
+fn refuse(op: &DestructiveOp, why: &str) {
+    log::error!(
+        "{} of {} is refused, because it is leased and {why}, so no copy could be whole; \
+         stop the writer first, or do this on its host",
+        op.op,
+        escaped(&op.path)
+    );
 }
 
 /// `None` if there turns out to be nothing worth keeping.

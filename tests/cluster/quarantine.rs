@@ -137,6 +137,66 @@ fn a_file_that_cannot_be_saved_stays_and_a_full_disk_can_still_be_emptied() {
 }
 
 #[test]
+fn with_the_reserve_used_up_an_unleased_file_is_still_deleted_and_a_needed_one_stays() {
+    let disk = TestMount::on_disk(16, "mkfs.ext4 -m 0", "defaults");
+    let hosts = Hosts::new(2, EtcdServer::start(1), disk);
+    hosts.mount_all("");
+    hosts[0].sh("head -c 4M /dev/zero >old; echo rows >leased").ok();
+    hosts[0].lease("leased");
+    let _writer = Holder::open(&hosts[0].path("open"));
+    // Other writers would take any block that the guard gives up.
+    hosts[1].arm("save.mkdir", "ENOSPC always");
+    for needed in ["leased", "open"] {
+        hosts[1].sh(&format!("rm {needed}")).exits(1).says("No space left");
+    }
+    hosts[1].sh("rm old").ok();
+    assert_eq!(hosts[0].sh("ls").ok(), "leased\nopen");
+    assert!(hosts[0].list().is_empty());
+}
+
+#[test]
+fn a_leased_file_is_not_cut_while_another_host_has_it_open_for_writing() {
+    let hosts = Hosts::guarded(2, NO_RULES);
+    let mut writers = ["log", "unleased"].map(|name| Holder::open(&hosts[0].path(name)));
+    writers.iter_mut().for_each(|writer| writer.append("commit"));
+    hosts[0].lease("log");
+    for cut in ["truncate -s 0 log", ": >log", "fallocate -p -l 4k log"] {
+        hosts[1].sh(cut).exits(1).says("busy");
+    }
+    assert!(
+        hosts[1].log().contains("on h0) has it open for writing") && hosts[1].list().is_empty()
+    );
+    hosts[1].sh(": >unleased").ok();
+
+    hosts[0].sh(": >log").ok();
+    writers[0].append("later");
+    writers.into_iter().for_each(Holder::close);
+    hosts[1].sh(": >log").ok();
+    assert_eq!(hosts[1].saved("unsafe", "log"), ["commit\n", "later\n"]);
+}
+
+#[test]
+fn a_cut_loses_nothing_that_another_host_writes_during_its_copy() {
+    let hosts = Hosts::guarded(2, NO_RULES);
+    hosts[0].write("log", "first\n");
+    hosts[0].lease("log");
+    let start_cut = || hosts[1].stall("copy.sync", || hosts[1].start(": >log"));
+
+    let (cut, stall) = start_cut();
+    let mut writer = Holder::open(&hosts[0].path("log"));
+    drop(stall);
+    cut.wait().exits(1).says("busy");
+    writer.append("second");
+    writer.close();
+
+    let (cut, stall) = start_cut();
+    hosts[0].sh("echo third >>log").ok();
+    drop(stall);
+    cut.wait().ok();
+    assert_eq!(hosts[0].saved("unsafe", "log"), ["first\nsecond\nthird\n"]);
+}
+
+#[test]
 fn a_file_that_takes_the_name_during_another_hosts_copy_is_saved_too() {
     for call in ["rm log", "mv log recycled"] {
         let hosts = Hosts::guarded(2, NO_RULES);
