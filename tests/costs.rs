@@ -100,3 +100,48 @@ fn deleting_open_files_does_not_search_their_holder_for_each() {
         assert_eq!(mnt.paths("routine"), ["7"]);
     }
 }
+
+/// ZooKeeper's files, in which only a snapshot of 9 MiB shows that `log.1` and `log.81` are obsolete.
+fn with_large_snapshot(more_policy: &str) -> TestMount {
+    let mnt = TestMount::new();
+    let body = [b"ZKSN".to_vec(), vec![0; 9 << 20]].concat();
+    let sum = u64::from(simd_adler32::adler32(&&body[..])).to_be_bytes();
+    mnt.write("version-2/snapshot.200", [&body, &sum[..], b"\0\0\0\x01/"].concat());
+    // The guard reads only the newest ahead of need, and that one is torn.
+    for name in ["snapshot.300", "log.1", "log.81", "log.101", "log.201"] {
+        mnt.write(format!("version-2/{name}"), "torn");
+    }
+    let page = format!("on_alarm = ['touch', '{}/paged']", mnt.base.display());
+    mnt.mount(&format!("profile = 'zookeeper'\n{page}\n{more_policy}"));
+    mnt
+}
+
+#[test]
+fn a_delete_does_not_wait_for_a_large_file_and_raises_no_alarm_if_that_frees_it() {
+    let mnt = with_large_snapshot("");
+    mnt.sh("rm version-2/log.{1,81}").ok();
+    assert!(mnt.log().contains("kept until a large file has been read"));
+    wait_for("the answer", || mnt.paths("routine") == ["version-2/log.1", "version-2/log.81"]);
+    mnt.wg("check", &[]).ok();
+    mnt.assert_no_alarm();
+    assert!(!mnt.base.join("paged").exists() && !mnt.log().contains("WARN"));
+}
+
+#[test]
+fn the_alarm_comes_once_a_large_file_has_shown_that_the_deleted_one_is_needed() {
+    let mnt = with_large_snapshot("");
+    mnt.sh("rm version-2/log.101").ok();
+    assert!(mnt.log().contains("kept until a large file has been read"));
+    wait_for("the page", || mnt.base.join("paged").exists());
+    assert_eq!(mnt.saved("unsafe", "version-2/log.101"), ["torn"]);
+}
+
+#[test]
+fn a_delete_that_is_denied_until_a_large_file_has_been_read_succeeds_later() {
+    let mnt = with_large_snapshot(
+        "[[lease]]\nname = 'strict'\ncovers = '**/log.*'\nneeded_by = 'zookeeper'\non_delete = 'deny'",
+    );
+    mnt.sh("not rm version-2/log.1").ok();
+    wait_for("the answer", || std::fs::remove_file(mnt.path("version-2/log.1")).is_ok());
+    mnt.sh("not rm version-2/log.101").ok();
+}

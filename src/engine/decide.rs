@@ -10,6 +10,7 @@ use crate::evidence::Link;
 use crate::identity::Role;
 use crate::policy::{Effect, Kind, LeaseMatch, Op, Rule, RuleReport, Verdict, is_drill};
 use crate::quarantine::Entry;
+use crate::readers::allowance;
 use crate::sys;
 
 /// An unleased file that is larger is not worth the wait for a copy.
@@ -20,7 +21,7 @@ impl Engine<'_> {
     pub fn decide_delete(&self, op: DestructiveOp) -> io::Result<Decision> {
         let Sources { quarantine, observed, hosts, .. } = self.sources;
         let facts = FileFacts::of_op(self, &op);
-        let mut leases = self.leases_on(&op, &facts);
+        let (mut leases, awaits_reader) = self.leases_without_delay(&op, &facts);
         let has_other_name = !leases.is_empty() && observed.links.count(quarantine, &op.stat) > 1;
         if has_other_name && self.is_spare_link(&op, &leases)? {
             leases.clear();
@@ -34,7 +35,7 @@ impl Engine<'_> {
                 && self.rules.policy.rule(&lease.name).is_some_and(Rule::needs_holder)
         };
         let is_only_read = facts.has_only_readers() && leases.iter().all(ends_at_close);
-        Ok(Decision { needs_copy, is_only_read, ..self.decision(op, leases) })
+        Ok(Decision { needs_copy, is_only_read, awaits_reader, ..self.decision(op, leases) })
     }
 
     /// For a file that is renamed away. `None` if nothing is at stake.
@@ -46,8 +47,8 @@ impl Engine<'_> {
         {
             return None;
         }
-        let leases = self.leases_on(&op, &FileFacts::of_op(self, &op));
-        (!leases.is_empty()).then(|| self.decision(op, leases))
+        let (leases, awaits_reader) = self.leases_without_delay(&op, &FileFacts::of_op(self, &op));
+        (!leases.is_empty()).then(|| Decision { awaits_reader, ..self.decision(op, leases) })
     }
 
     /// For a truncate or a punch. Such a call names only an inode, so `op` has no path yet.
@@ -127,9 +128,29 @@ impl Engine<'_> {
             leases,
             needs_copy: true,
             is_only_read: false,
+            awaits_reader: false,
             is_expected,
             is_meant,
         }
+    }
+
+    /// The leases against a call that keeps its directory locked, and [`Decision::awaits_reader`].
+    /// Only a file that leaves its name can be judged afterwards just as well.
+    fn leases_without_delay(
+        &self,
+        op: &DestructiveOp,
+        facts: &FileFacts<'_>,
+    ) -> (Vec<LeaseMatch>, bool) {
+        if op.actor.is_none() || !matches!(op.op, Op::Unlink | Op::Rename) {
+            return (self.leases_on(op, facts), false);
+        }
+        let (leases, is_unread) = allowance::within(|| self.leases_on(op, facts));
+        let is_of_reader = |lease: &LeaseMatch| {
+            lease.holder.is_none()
+                && self.rules.policy.rule(&lease.name).is_some_and(|it| it.reader().is_some())
+        };
+        let awaits_reader = is_unread && leases.iter().all(is_of_reader);
+        (leases, awaits_reader)
     }
 
     /// The live leases against a call.

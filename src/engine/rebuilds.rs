@@ -1,6 +1,7 @@
 //! Whether a wipe is the first step of a rebuild. Only what follows it can show that.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::facts::FileFacts;
@@ -27,7 +28,22 @@ pub enum RebuildStatus {
 
 impl Engine<'_> {
     /// What to wait for, if the alarm for this unsafe call can wait.
-    pub fn await_rebuild(&self, decision: &Decision, incident: &Incident) -> Option<Awaited> {
+    pub fn awaited(&self, decision: &Decision, incident: &Incident) -> Option<Awaited> {
+        let for_reader = || Awaited {
+            incident: incident.id.to_string(),
+            dir: PathBuf::new(),
+            home: decision.op.path.clone(),
+            since: self.now,
+            deleter: None,
+            deadline: Awaited::UNTIL_READ,
+            verdicts: BTreeMap::new(),
+            record: None,
+            is_raised: false,
+        };
+        self.await_rebuild(decision, incident).or_else(|| decision.awaits_reader.then(for_reader))
+    }
+
+    fn await_rebuild(&self, decision: &Decision, incident: &Incident) -> Option<Awaited> {
         if decision.leases.iter().any(|lease| lease.holder.is_some()) {
             return None;
         }

@@ -50,6 +50,8 @@ pub struct Decision {
     pub needs_copy: bool,
     /// Every lease is there because the file is open, and nobody who has it open can write to it.
     pub is_only_read: bool,
+    /// Every lease is from a reader, and a large file that may end them has yet to be read.
+    pub awaits_reader: bool,
     /// The file is leased, and this deleter is expected. So its entry raises no alarm.
     pub is_expected: bool,
     /// It is part of a meant wipe.

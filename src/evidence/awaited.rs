@@ -1,4 +1,4 @@
-//! An incident that may be the first step of a rebuild.
+//! An incident whose alarm waits: for a rebuild to follow, or for a reader to read a large file.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -32,6 +32,13 @@ pub struct Awaited {
 }
 
 impl Awaited {
+    /// The deadline of a wait for a reader, which ends with its answer.
+    pub const UNTIL_READ: Timestamp = Timestamp::MAX;
+
+    pub fn is_for_reader(&self) -> bool {
+        self.deadline == Self::UNTIL_READ
+    }
+
     pub fn key(incident: &str) -> u64 {
         hash::key([incident.as_bytes()])
     }

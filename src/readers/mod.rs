@@ -1,6 +1,7 @@
 //! What walguard knows of each daemon. A folder for each, and one line in `registry.rs`.
 
 mod accumulo;
+pub mod allowance;
 mod audit;
 mod daemon;
 mod diagnosis;

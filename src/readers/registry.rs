@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
+use super::reader::Unknown;
 use super::{Audit, Judgement, PossibleRebuild, Rebuild, Restoring};
-use super::{BuiltIn, Daemon, Diagnosis, Reader, Subject, Survey, profile};
+use super::{BuiltIn, Daemon, Diagnosis, Reader, Subject, Survey, allowance, profile};
 use super::{accumulo, etcd, hbase, kafka, mongodb, mysql, postgres};
 use super::{prometheus, redis, rocksdb, sqlite, zookeeper};
 use crate::evidence::{Evidence, Site};
-use crate::policy::{Catalog, Condition, Finding, Policy};
+use crate::policy::{Case, Catalog, Condition, Finding, Policy};
 use crate::quarantine::Entry;
+use crate::sys;
 
 pub(super) const DAEMONS: &[Daemon] = &[
     Daemon { profiles: &[profile!("generic")], ..Daemon::PLAIN },
@@ -69,7 +72,11 @@ pub fn check_settings(policy: &Policy) -> Result<(), String> {
 
 /// The readers that one policy's rules name.
 #[derive(Default)]
-pub struct Readers(BTreeMap<&'static str, Box<dyn Reader>>);
+pub struct Readers {
+    by_name: BTreeMap<&'static str, Box<dyn Reader>>,
+    /// By reader and directory, a file whose delete could not wait for the answer.
+    unanswered: Mutex<BTreeMap<(&'static str, PathBuf), PathBuf>>,
+}
 
 impl Readers {
     pub fn open(policy: &Policy, site: &Site) -> Result<Self, String> {
@@ -82,16 +89,17 @@ impl Readers {
             let settings = policy.readers.get(reader.spec.name).cloned().unwrap_or_default();
             Ok((reader.spec.name, (reader.open)(&settings, site)?))
         };
-        built_in().filter(is_named).map(open).collect::<Result<_, String>>().map(Self)
+        let by_name = built_in().filter(is_named).map(open).collect::<Result<_, String>>()?;
+        Ok(Self { by_name, unanswered: Mutex::default() })
     }
 
     pub fn check_site(&self, evidence: &Evidence<'_>) -> Result<(), String> {
-        self.0.values().try_for_each(|reader| reader.check_site(evidence))
+        self.by_name.values().try_for_each(|reader| reader.check_site(evidence))
     }
 
     /// What `restore --replace` must set aside with this entry, whether or not its name is taken.
     pub fn conflicting_files(&self, evidence: &Evidence<'_>, entry: &Entry) -> Vec<PathBuf> {
-        let readers = self.0.values().filter(|_| entry.is_unsafe());
+        let readers = self.by_name.values().filter(|_| entry.is_unsafe());
         readers.flat_map(|reader| reader.conflicting_files(evidence, entry)).collect()
     }
 
@@ -101,7 +109,7 @@ impl Readers {
         evidence: &Evidence<'_>,
         subject: &Subject<'_>,
     ) -> Option<bool> {
-        self.0.get(name)?.serves(evidence, subject)
+        self.by_name.get(name)?.serves(evidence, subject)
     }
 
     pub fn may_be_rebuilt(
@@ -109,7 +117,7 @@ impl Readers {
         evidence: &Evidence<'_>,
         subject: &Subject<'_>,
     ) -> Option<PossibleRebuild> {
-        self.0.values().find_map(|reader| reader.may_be_rebuilt(evidence, subject))
+        self.by_name.values().find_map(|reader| reader.may_be_rebuilt(evidence, subject))
     }
 
     pub fn rebuild(
@@ -118,27 +126,39 @@ impl Readers {
         path: &Path,
         then: Timestamp,
     ) -> Option<Rebuild> {
-        self.0.values().find_map(|reader| reader.rebuild(evidence, path, then))
+        self.by_name.values().find_map(|reader| reader.rebuild(evidence, path, then))
     }
 
     pub fn note_use(&self, evidence: &Evidence<'_>, path: &Path) {
-        self.0.values().for_each(|reader| reader.note_use(evidence, path));
+        self.by_name.values().for_each(|reader| reader.note_use(evidence, path));
     }
 
-    pub fn look_ahead(&self, evidence: &Evidence<'_>) {
-        self.0.values().for_each(|reader| reader.look_ahead(evidence));
+    /// Also has the files read that were too large for a call, so that the next finds them known.
+    pub fn look_ahead(&self, evidence: &Evidence<'_>, now: Timestamp) {
+        let unanswered = std::mem::take(&mut *self.unanswered.lock());
+        for ((name, _), path) in unanswered {
+            let call = Case::delete(&path, false, now);
+            self.need(name, evidence, &Subject { call, entry: None, deleter: &Unknown });
+        }
+        self.by_name.values().for_each(|reader| reader.look_ahead(evidence));
     }
 
     pub fn audit(&self, evidence: &Evidence<'_>) -> Audit {
         let mut audit = Audit::default();
-        self.0.values().for_each(|reader| reader.audit(evidence, &mut audit));
+        self.by_name.values().for_each(|reader| reader.audit(evidence, &mut audit));
         audit
     }
 
     pub fn need(&self, name: &str, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Finding {
-        match self.0.get(name) {
-            Some(reader) => reader.need(evidence, subject).unwrap_or_else(Finding::from),
-            None => Finding::doubt("there is no such reader"),
+        let Some((name, reader)) = self.by_name.get_key_value(name) else {
+            return Finding::doubt("there is no such reader");
+        };
+        let finding = reader.need(evidence, subject).unwrap_or_else(Finding::from);
+        if !(finding.holds.is_live() && allowance::has_refused()) {
+            return finding;
         }
+        let path = subject.call.path;
+        self.unanswered.lock().insert((name, sys::split(path).0.into()), path.into());
+        Finding::doubt("a large file that may tell has yet to be read")
     }
 }

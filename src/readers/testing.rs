@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::evidence::{Evidence, Listings, Site};
 use crate::policy::{Case, Finding, Op, ReaderSettings, Truth};
 use crate::readers::reader::Unknown;
-use crate::readers::{Deleter, Opened, Reader, Subject};
+use crate::readers::{Deleter, Opened, Reader, Subject, allowance};
 use crate::sys::{Dir, Stat};
 
 /// DIR is `base/dir`.
@@ -53,6 +53,14 @@ impl Scratch {
     /// Whether a stranger's unlink would be unsafe.
     pub fn needs(&self, path: &str) -> bool {
         self.ask(unlink(path), &Unknown).is_live()
+    }
+
+    /// Asserts that a call gives up on a large file, and has its answer once that has been read.
+    #[track_caller]
+    pub fn assert_read_later(&self, path: &str) {
+        assert_eq!(allowance::within(|| self.needs(path)), (true, true));
+        assert!(!self.needs(path));
+        assert_eq!(allowance::within(|| self.needs(path)), (false, false));
     }
 
     /// Whether a stranger's truncate to `size` would be unsafe.

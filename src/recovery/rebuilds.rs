@@ -1,9 +1,11 @@
-//! Following up the wipes that may be rebuilds: each is settled, or gets its alarm.
+//! Following up the incidents whose alarms wait, such as wipes that may be rebuilds. Each is
+//! settled, or gets its alarm.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Instant;
 
+use super::settler;
 use crate::engine::RebuildStatus;
 use crate::evidence::{Awaited, MovedFile};
 use crate::policy::Verdict;
@@ -11,6 +13,8 @@ use crate::quarantine::{Event, Record, Tier};
 use crate::sys;
 use crate::text::{self, escaped, shell_word};
 use crate::volume::{Volume, awaiting, reclaim};
+
+const NO_REBUILD: &str = "no rebuild has followed";
 
 pub fn review(volume: &Volume) -> io::Result<()> {
     let (engine, quarantine) = (volume.engine(), &volume.quarantine);
@@ -29,11 +33,19 @@ pub fn review(volume: &Volume) -> io::Result<()> {
             !awaited.is_raised
                 && home.is_ok_and(|it| it.born().is_some_and(|born| born <= awaited.since))
         };
-        match engine.rebuild_status(&awaited) {
-            RebuildStatus::Rebuilt(sign) => settle(volume, &awaited, &sign)?,
-            RebuildStatus::NoRebuild => raise(volume, key),
-            RebuildStatus::Waiting if is_healed() => continue,
-            RebuildStatus::Waiting => {}
+        if awaited.is_for_reader() {
+            let has_left =
+                || awaited.record.is_some() && !quarantine.may_have_any_at(&awaited.home);
+            if !awaited.is_raised && (is_needed(volume, &awaited)? || (has_left() && is_healed())) {
+                raise(volume, key, "the daemon may need files of");
+            }
+        } else {
+            match engine.rebuild_status(&awaited) {
+                RebuildStatus::Rebuilt(sign) => settle(volume, &awaited, &sign)?,
+                RebuildStatus::NoRebuild => raise(volume, key, NO_REBUILD),
+                RebuildStatus::Waiting if is_healed() => continue,
+                RebuildStatus::Waiting => {}
+            }
         }
         if is_over() {
             awaiting::end(volume, key, Verdict::Routine);
@@ -42,11 +54,29 @@ pub fn review(volume: &Volume) -> io::Result<()> {
     Ok(())
 }
 
+/// Has the readers judge the incident's entries with no haste. Returns whether some stay unsafe.
+fn is_needed(volume: &Volume, awaited: &Awaited) -> io::Result<bool> {
+    // A call that is under way has yet to hand in the record to announce.
+    let mut entries =
+        awaited.record.as_ref().map_or(Vec::new(), |_| volume.quarantine.entries(Tier::Unsafe));
+    entries.retain(|entry| *entry.incident().id == *awaited.incident);
+    // While one is unsafe, it can be a reason to doubt another.
+    loop {
+        let before = entries.len();
+        entries.iter().try_for_each(|entry| settler::settle(volume, entry))?;
+        entries.retain(|entry| volume.quarantine.is_current(entry));
+        if entries.len() == before {
+            return Ok(before > 0);
+        }
+    }
+}
+
 /// For a daemon that starts with files missing, and with no sign of a rebuild.
 pub fn give_up(volume: &Volume) {
     for (key, awaited) in volume.observed.history.awaited.entries() {
         if volume.quarantine.is_alarmed(&awaited.incident) {
-            raise(volume, key);
+            let why = if awaited.is_for_reader() { "the daemon starts after" } else { NO_REBUILD };
+            raise(volume, key, why);
         }
     }
 }
@@ -58,13 +88,11 @@ pub fn awaited_entries(volume: &Volume) -> u64 {
     waiting.map(|(_, awaited)| volume.quarantine.count_unsafe(&awaited.incident)).sum()
 }
 
-fn raise(volume: &Volume, key: u64) {
+fn raise(volume: &Volume, key: u64, why: &str) {
     let Some(record) = awaiting::raise(volume, key) else { return };
     let (incident, dir) =
         (record.incident.as_deref().unwrap_or_default(), shell_word(&volume.site.dir));
-    log::warn!(
-        "no rebuild has followed the unsafe incident {incident}; run `walguard check {dir}`"
-    );
+    log::warn!("{why} the unsafe incident {incident}; run `walguard check {dir}`");
     volume.alarm(&record);
 }
 

@@ -49,7 +49,7 @@ impl Settler {
     }
 }
 
-fn settle(volume: &Volume, entry: &Entry) -> io::Result<()> {
+pub(super) fn settle(volume: &Volume, entry: &Entry) -> io::Result<()> {
     let why_settled = || volume.engine().why_settled(entry);
     // Evidence that seems absent may only just have been deleted by another host.
     if let Some(why) = why_settled().inspect(|_| volume.catch_up()).and_then(|_| why_settled())

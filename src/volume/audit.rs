@@ -24,5 +24,5 @@ pub fn last(volume: &Volume) -> Audit {
 
 pub fn look_ahead(volume: &Volume) {
     let engine = volume.engine();
-    engine.rules.readers.look_ahead(&engine.evidence());
+    engine.rules.readers.look_ahead(&engine.evidence(), engine.now);
 }

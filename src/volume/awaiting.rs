@@ -9,13 +9,13 @@ use crate::quarantine::{Incident, Record};
 /// Comes before the entry is made, so that no scrape counts that.
 pub fn consider(volume: &Volume, engine: &Engine<'_>, decision: &Decision, incident: &Incident) {
     let (history, key) = (&volume.observed.history, Awaited::key(&incident.id));
-    match (engine.await_rebuild(decision, incident), history.awaited.get(key)) {
+    match (engine.awaited(decision, incident), history.awaited.get(key)) {
         (Some(new), Some(known)) if new.dir == known.dir => {}
         (Some(new), None) if !volume.quarantine.is_alarmed(&incident.id) => {
             let _ = history.awaited.update(key, |slot| *slot = slot.take().or(Some(new)));
             history.mark_changed();
         }
-        // A rebuild would not explain all of it, and this call raises the alarm.
+        // What is awaited would not explain all of it, and this call raises the alarm.
         (_, Some(_)) => drop(end(volume, key, Verdict::Unsafe)),
         (_, None) => {}
     }

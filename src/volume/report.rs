@@ -72,6 +72,9 @@ pub fn verdict(volume: &Volume, judged: &Judged<'_>) {
     volume.counts.add(Counter::Copies, judged.is_copied.into());
     volume.quarantine.journal.add(&record);
     match (decision.verdict, entry) {
+        _ if is_deferred && decision.awaits_reader => {
+            log::info!("kept until a large file has been read: {}", judged.describe());
+        }
         _ if is_deferred => log::info!("unsafe, unless a rebuild follows: {}", judged.describe()),
         (Verdict::Unsafe, Some(_)) => {
             raise_alarm(volume, judged.actor, &judged.describe(), &record)

@@ -13,11 +13,11 @@ use prost::encoding::decode_varint;
 
 use super::parsed::Parsed;
 use super::snapshots::{DATA_DIR, Format, Log, Replay, hex};
-use super::{BuiltIn, Daemon, Judgement, Restoring, Subject, profile, was_made_since};
+use super::{BuiltIn, Daemon, Judgement, Restoring, Subject, allowance, profile, was_made_since};
 use crate::evidence::Evidence;
 use crate::policy::{Op, ReaderSpec};
 use crate::quarantine::Entry;
-use crate::sys;
+use crate::sys::{self, Stat};
 use records::Scan;
 
 pub const DAEMON: Daemon = Daemon {
@@ -37,6 +37,10 @@ const READERS: &[BuiltIn] = &[BuiltIn {
 /// What a member writes when it finds no log at all.
 const FIRST_LOG: &str = "0000000000000000-0000000000000000.wal";
 
+/// etcd begins a new log at this size. Without snapshot files, every purge has one such to read, so
+/// only what is beyond it counts as large.
+const USUAL_LOG_BYTES: u64 = 64_000_000;
+
 /// A snapshot is a protobuf message of two fields: a CRC-32C, and the bytes that it covers.
 const CRC_TAG: u64 = 0x08;
 const DATA_TAG: u64 = 0x12;
@@ -51,7 +55,9 @@ impl Etcd {
         let file = evidence.open(log).ok()??;
         evidence.ensure_trusted(log).ok()?;
         let scan = self.scans.get(log, &file, |earlier| {
-            earlier.map(|it| it.content.clone()).unwrap_or_default().read_on(&file)
+            let known = earlier.map(|it| it.content.clone()).unwrap_or_default();
+            allowance::spend(Stat::of(&file)?.size.saturating_sub(known.end + USUAL_LOG_BYTES))?;
+            known.read_on(&file)
         });
         scan.ok()
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::parsed::Parsed;
-use super::{BuiltIn, Daemon, Judgement, Reader, Restoring, Subject, head, profile};
+use super::{BuiltIn, Daemon, Judgement, Reader, Restoring, Subject, allowance, head, profile};
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::{Finding, ReaderSpec};
 use crate::sys::{self, Stat};
@@ -74,7 +74,9 @@ impl HBase {
     ) -> Result<Option<Arc<Option<Named>>>, Doubt> {
         let Some(file) = evidence.open(path)? else { return Ok(None) };
         let list = self.lists.get(path, &file, |_| {
-            let fits = Stat::of(&file)?.size <= MAX_LIST_BYTES;
+            let size = Stat::of(&file)?.size;
+            let fits = size <= MAX_LIST_BYTES;
+            allowance::spend(if fits { size } else { 0 })?;
             Ok(parse(&if fits { head(&file, MAX_LIST_BYTES)? } else { Vec::new() }))
         });
         list.map(Some).map_err(|error| Doubt::unreadable(path, &error))

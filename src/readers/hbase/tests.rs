@@ -74,3 +74,13 @@ fn a_back_link_holds_a_file_while_its_clone_is_there() {
     scratch.write("data/ns/u/77aa/cf/t=472d-a1", "");
     assert!(scratch.needs(&file));
 }
+
+#[test]
+fn a_call_reads_no_more_than_its_allowance_of_many_manifests() {
+    let (scratch, name) = (scratch(), "a".repeat(allowance::BYTES as usize / 3));
+    for snapshot_name in ["s", "t", "u", "v"] {
+        scratch
+            .write(&format!(".hbase-snapshot/{snapshot_name}/data.manifest"), snapshot(&[&name]));
+    }
+    scratch.assert_read_later(&format!("archive/{FAMILY}/b2"));
+}

@@ -12,8 +12,9 @@ use super::wal_dirs::newest_options;
 use crate::evidence::{Doubt, Evidence};
 use crate::policy::Finding;
 use crate::quarantine::Entry;
-use crate::readers::Subject;
 use crate::readers::parsed::Parsed;
+use crate::readers::{Subject, allowance};
+use crate::sys::Stat;
 use crate::text::escaped;
 
 const MAX_CURRENT_BYTES: u64 = 256;
@@ -157,6 +158,7 @@ impl Database<'_> {
         let manifest = self.manifests.get(self.dir, &file, |earlier| {
             let known =
                 earlier.filter(|it| it.has_grown).map(|it| it.content.clone()).unwrap_or_default();
+            allowance::spend(Stat::of(&file)?.size.saturating_sub(known.offset))?;
             (&file).seek(SeekFrom::Start(known.offset))?;
             known.read_on(BufReader::with_capacity(1 << 16, &file))
         });

@@ -173,3 +173,13 @@ fn a_blob_file_is_live_from_the_oldest_that_a_table_links_to_unless_it_is_all_ga
     let live: Vec<_> = (10..14).filter(|&blob| manifest.blob(blob) == Standing::Live).collect();
     assert_eq!(live, [11, 13]);
 }
+
+#[test]
+fn a_call_reads_no_large_manifest() {
+    let scratch = database(".", None);
+    // An edit that fills a block: the database's name, in a field that any reader may pass over.
+    let filler = [&[8193, 32756][..], &[0; 32756]].concat();
+    let blocks = record(&filler).repeat(crate::readers::allowance::BYTES as usize / 32768);
+    scratch.write("MANIFEST-000005", [blocks, manifest()].concat());
+    scratch.assert_read_later("000007.sst");
+}

@@ -1,7 +1,8 @@
 //! The reader: which logs and snapshots the next start would ask for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
@@ -15,7 +16,7 @@ use crate::policy::{Finding, ReaderSettings};
 use crate::quarantine::Entry;
 use crate::readers::named_dir::NamedDir;
 use crate::readers::parsed::{Parsed, Version, version};
-use crate::readers::{Opened, Reader, Subject};
+use crate::readers::{Opened, Reader, Subject, allowance};
 use crate::sys::{self, Stat};
 use crate::text::escaped;
 
@@ -36,8 +37,12 @@ pub struct Replay<F> {
     /// Spares a purge of many files from sorting and reading the snapshots for each.
     last: Mutex<Option<Checkpoint>>,
     is_whole: Parsed<bool>,
+    /// The last that proved too large for a call, so that the next does not begin to unpack it.
+    too_large: Mutex<Option<Version>>,
     /// The latest position that a snapshot's file has been seen for.
     latest_file: AtomicU64,
+    /// Each directory of logs, with its newest snapshot as that was at the last look ahead.
+    log_dirs: Mutex<Option<BTreeMap<PathBuf, Option<Version>>>>,
     format: F,
 }
 
@@ -48,12 +53,23 @@ impl<F: Format> Replay<F> {
         let snapshot_dir = settings.get(DATA_DIR).map(snapshot_dir).transpose();
         let snapshot_dir =
             snapshot_dir.map_err(|why| format!("`{DATA_DIR}` of [reader.{}] {why}", F::NAME))?;
-        let (last, is_whole, latest_file, format) = Default::default();
-        Ok(Box::new(Self { snapshot_dir, last, is_whole, latest_file, format }))
+        let (last, is_whole, too_large, latest_file, log_dirs, format) = Default::default();
+        Ok(Box::new(Self {
+            snapshot_dir,
+            last,
+            is_whole,
+            too_large,
+            latest_file,
+            log_dirs,
+            format,
+        }))
     }
 
     fn need_log(&self, evidence: &Evidence<'_>, path: &Path, log: Log) -> Result<Finding, Doubt> {
         let (dir, name) = sys::split(path);
+        if let Some(log_dirs) = &mut *self.log_dirs.lock() {
+            log_dirs.entry(dir.into()).or_default();
+        }
         let is_obsolete = |position| {
             let takes_over = |other: Log| other.order > log.order && other.start <= position;
             Ok(log.start <= position && Self::any_later_log(evidence, dir, name, takes_over)?)
@@ -175,17 +191,63 @@ impl<F: Format> Replay<F> {
             let path = dir.join(name);
             let file = evidence.open(&path).ok()??;
             let stat = Stat::of(&file).ok()?;
-            let is_whole =
-                self.is_whole.get(&path, &file, |_| Ok(F::is_whole(name, &file).unwrap_or(false)));
-            (*is_whole.ok()? && evidence.ensure_trusted(&path).is_ok()).then(|| Checkpoint {
-                position: *position,
-                path,
-                version: version(stat),
-            })
+            (self.is_whole(&path, &file)? && evidence.ensure_trusted(&path).is_ok())
+                .then(|| Checkpoint { position: *position, path, version: version(stat) })
         });
         let found = found.or(known);
         self.last.lock().clone_from(&found);
         Ok(found)
+    }
+
+    /// `None` if it is too large to be read now.
+    fn is_whole(&self, path: &Path, file: &File) -> Option<bool> {
+        let name = sys::split(path).1.to_str()?;
+        let read = self.is_whole.get(path, file, |_| {
+            let stat = Stat::of(file)?;
+            let is_too_large = *self.too_large.lock() == Some(version(stat));
+            allowance::spend(if is_too_large { u64::MAX } else { stat.size })?;
+            match F::is_whole(name, file) {
+                Err(error) if allowance::is_refusal(&error) => {
+                    *self.too_large.lock() = Some(version(stat));
+                    Err(error)
+                }
+                is_whole => Ok(is_whole.unwrap_or(false)),
+            }
+        });
+        read.ok().map(|is_whole| *is_whole)
+    }
+
+    /// Reads the newest snapshot if it is still as it was `before`, and so is most likely finished.
+    fn read_ahead(
+        &self,
+        there: &Evidence<'_>,
+        dir: &Path,
+        before: Option<Version>,
+    ) -> Option<Version> {
+        let names = there.names(dir, "").ok()?;
+        let snapshots = names.iter().filter_map(|name| Some((F::snapshot(name.to_str()?)?, name)));
+        let path = dir.join(snapshots.max()?.1);
+        let file = there.open(&path).ok()??;
+        let now = Some(version(Stat::of(&file).ok()?));
+        if now == before {
+            // Calls that come meanwhile learn from the first try whether to make their own.
+            allowance::within(|| self.is_whole(&path, &file));
+            self.is_whole(&path, &there.open(&path).ok()??);
+        }
+        now
+    }
+
+    fn find_log_dirs(evidence: &Evidence<'_>) -> BTreeSet<PathBuf> {
+        let mut log_dirs = BTreeSet::new();
+        // A directory that cannot be listed is no reason to go unguarded.
+        let _ = evidence.root.walk(|_, path, _| {
+            let (dir, name) = sys::split(path);
+            if name.to_str().and_then(F::log).is_some() {
+                log_dirs.insert(dir.to_owned());
+            }
+            Ok(name != crate::quarantine::NAME)
+        });
+        log_dirs
     }
 
     fn has_snapshots(&self, evidence: &Evidence<'_>, dir: &Path) -> Result<(), Doubt> {
@@ -219,17 +281,20 @@ impl<F: Format> Reader for Replay<F> {
         }
     }
 
+    /// A purge then seldom finds a snapshot that is too large for a delete to wait for.
+    fn look_ahead(&self, evidence: &Evidence<'_>) {
+        let known = self.log_dirs.lock().clone();
+        let found = || Self::find_log_dirs(evidence).into_iter().map(|dir| (dir, None)).collect();
+        let mut log_dirs = known.unwrap_or_else(found);
+        for (dir, newest) in &mut log_dirs {
+            let read = |there: &Evidence<'_>, dir: &Path| Ok(self.read_ahead(there, dir, *newest));
+            *newest = self.at_snapshots(evidence, dir, read).unwrap_or_default();
+        }
+        self.log_dirs.lock().get_or_insert_default().extend(log_dirs);
+    }
+
     fn check_site(&self, evidence: &Evidence<'_>) -> Result<(), String> {
-        let mut log_dirs = BTreeSet::new();
-        // A directory that cannot be listed is no reason to go unguarded.
-        let _ = evidence.root.walk(|_, path, _| {
-            let (dir, name) = sys::split(path);
-            if name.to_str().and_then(F::log).is_some() {
-                log_dirs.insert(dir.to_owned());
-            }
-            Ok(name != crate::quarantine::NAME)
-        });
-        log_dirs.iter().try_for_each(|dir| {
+        Self::find_log_dirs(evidence).iter().try_for_each(|dir| {
             self.at_snapshots(evidence, dir, |there, dir| self.has_snapshots(there, dir)).map_err(|Doubt(why)| {
                 format!(
                     "cannot find the snapshots for the logs in {}: {why}; set `{DATA_DIR}` under \

@@ -2,16 +2,16 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::frames::Commits;
 use crate::evidence::{Doubt, Evidence};
-use crate::policy::Finding;
+use crate::policy::{Finding, Op};
 use crate::quarantine::Entry;
-use crate::readers::{Reader, Subject, head};
+use crate::readers::{Reader, Subject, allowance, head};
 use crate::sys::Stat;
 use crate::text::escaped;
 
@@ -42,10 +42,14 @@ impl Log {
     }
 
     fn beside(self, database: &Path) -> PathBuf {
-        let mut path = database.as_os_str().to_owned();
-        path.push(self.suffix());
-        path.into()
+        with_suffix(database, self.suffix())
     }
+}
+
+fn with_suffix(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
 }
 
 pub struct Logs;
@@ -58,9 +62,10 @@ impl Reader for Logs {
         }
         let Some((log, database)) = Log::at(path) else { return need_database(evidence, subject) };
         let Some(file) = subject.open(evidence)? else { return Ok(Finding::no("it has gone")) };
+        let has_index = evidence.stat(&with_suffix(database, "-shm"))?.is_some();
         let database = evidence.open(database)?;
         let finding = match log {
-            Log::Wal => need_wal(&file, database.as_ref(), subject.call.trims_at()),
+            Log::Wal => need_wal(&file, database.as_ref(), has_index, subject),
             Log::Journal => need_journal(&file, database.as_ref(), subject),
         };
         finding.map_err(|error| Doubt::unreadable(path, &error))
@@ -97,8 +102,32 @@ fn stored(evidence: &Evidence<'_>, entry: &Entry) -> Option<Stat> {
     evidence.quarantine?.home.dir.stat(entry.stored()).ok()
 }
 
+/// A connection's own delete is never left in doubt, or the next connection might get the log back.
+fn need_wal(
+    log: &File,
+    database: Option<&File>,
+    has_index: bool,
+    subject: &Subject<'_>,
+) -> io::Result<Finding> {
+    let (own, stat) = (Stat::of(log)?, database.map(Stat::of).transpose()?);
+    match stat.filter(|stat| subject.entry.is_none() && subject.deleter.is_writing(stat)) {
+        // The last one to close makes a checkpoint, deletes `-shm`, and then deletes the log.
+        Some(stat)
+            if own.size > allowance::BYTES
+                && subject.call.op == Op::Unlink
+                && stat.mtime >= own.mtime
+                && !has_index =>
+        {
+            return Ok(Finding::no("the last connection has made a checkpoint, and is closing"));
+        }
+        Some(_) => {}
+        None => allowance::spend(own.size)?,
+    }
+    compare_pages(log, database, subject.call.trims_at())
+}
+
 /// Compares the pages themselves, since `-shm` is deleted first and is not durable.
-fn need_wal(log: &File, database: Option<&File>, cut: Option<u64>) -> io::Result<Finding> {
+fn compare_pages(log: &File, database: Option<&File>, cut: Option<u64>) -> io::Result<Finding> {
     let Commits { page_size, pages, end } = Commits::read(BufReader::with_capacity(1 << 16, log))?;
     if end == 0 || cut >= Some(end) {
         return Ok(Finding::no("no commit would go with it"));
@@ -130,6 +159,15 @@ fn need_journal(log: &File, database: Option<&File>, subject: &Subject<'_>) -> i
     })
 }
 
+/// The first nearly always shows early in a large log.
+fn has_commit(mut log: File) -> io::Result<bool> {
+    if Commits::read(BufReader::new((&log).take(allowance::BYTES)))?.end > 0 {
+        return Ok(true);
+    }
+    log.rewind()?;
+    Ok(Commits::read(BufReader::new(log))?.end > 0)
+}
+
 fn need_database(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Finding, Doubt> {
     let (path, is_cut) = (subject.call.path, subject.call.op.is_in_place());
     if subject.entry.is_some() {
@@ -144,7 +182,7 @@ fn need_database(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Result<Findi
         evidence.ensure_trusted(&beside)?;
         let Some(file) = evidence.open(&beside)? else { continue };
         let is_live = match log {
-            Log::Wal => Commits::read(BufReader::new(file)).map(|it| it.end > 0),
+            Log::Wal => has_commit(file),
             // Rolling back a database's first transaction empties it.
             Log::Journal => head(&file, JOURNAL_HEAD_BYTES)
                 .map(|it| it.starts_with(HOT_MAGIC) && !(is_cut && it.ends_with(&[0; 4]))),

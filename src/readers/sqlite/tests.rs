@@ -3,7 +3,8 @@ use std::process::Command;
 
 use super::DAEMON;
 use super::frames::Commits;
-use crate::readers::testing::{Scratch, damaged};
+use crate::readers::allowance;
+use crate::readers::testing::{Scratch, TheDaemon, damaged, unlink};
 
 /// Leaves the log behind.
 fn run(scratch: &Scratch, statements: &str) {
@@ -39,4 +40,25 @@ fn a_damaged_log_gives_only_whole_commits() {
     for copy in damaged(&log) {
         assert!([0, first_commit].contains(&Commits::read(&copy[..]).unwrap().end));
     }
+}
+
+#[test]
+fn a_large_log_is_left_for_later_unless_a_connection_deletes_it() {
+    let scratch = with_commits();
+    run(
+        &scratch,
+        &format!(
+            "pragma wal_autocheckpoint = 0; insert into t values (zeroblob({}))",
+            allowance::BYTES
+        ),
+    );
+    let by_connection =
+        || allowance::within(|| scratch.ask(unlink("db-wal"), &TheDaemon).is_live());
+    assert_eq!(by_connection(), (true, false));
+    assert_eq!(allowance::within(|| scratch.needs("db")), (true, false));
+    run(&scratch, "pragma wal_checkpoint");
+    assert_eq!(allowance::within(|| scratch.needs("db-wal")), (true, true));
+    assert!(!scratch.needs("db-wal"));
+    fs::remove_file(scratch.base.join("dir/db-shm")).unwrap();
+    assert_eq!(by_connection(), (false, false));
 }

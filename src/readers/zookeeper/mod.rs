@@ -11,8 +11,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::snapshots::{DATA_DIR, Format, Log, Replay, hex};
-use super::was_made_since;
 use super::{BuiltIn, Daemon, Judgement, Restoring, Subject, profile};
+use super::{allowance, was_made_since};
 use crate::evidence::Evidence;
 use crate::policy::{Op, ReaderSpec};
 use crate::quarantine::Entry;
@@ -55,7 +55,7 @@ impl Format for ZooKeeper {
     }
 
     fn is_whole(name: &str, snapshot: &File) -> io::Result<bool> {
-        snapshot::is_whole(name, snapshot)
+        snapshot::is_whole(name, snapshot, allowance::spend)
     }
 
     fn excuse(&self, evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<&'static str> {

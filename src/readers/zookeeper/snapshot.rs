@@ -20,11 +20,13 @@ const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// It writes blocks of 32 KiB.
 const MAX_BLOCK_BYTES: usize = 1 << 20;
 
-pub fn is_whole(name: &str, file: impl Read) -> io::Result<bool> {
+/// `spend` is told of the bytes that come of unpacking, and ends the reading if it fails.
+pub fn is_whole(name: &str, file: impl Read, spend: Spend) -> io::Result<bool> {
     let (mut file, mut seal) = (BufReader::with_capacity(1 << 16, file), Seal::default());
+    let mut unpacked = Metered(&mut seal, spend);
     match name {
-        _ if name.ends_with(GZIP) => _ = io::copy(&mut GzDecoder::new(file), &mut seal)?,
-        _ if name.ends_with(SNAPPY) => copy_snappy(file, &mut seal)?,
+        _ if name.ends_with(GZIP) => _ = io::copy(&mut GzDecoder::new(file), &mut unpacked)?,
+        _ if name.ends_with(SNAPPY) => copy_snappy(file, &mut unpacked)?,
         _ => _ = io::copy(&mut file, &mut seal)?,
     }
     let sum = u64::from(seal.sum.finish()).to_be_bytes();
@@ -46,6 +48,20 @@ fn copy_snappy(mut file: impl BufRead, to: &mut impl Write) -> io::Result<()> {
         to.write_all(&snap::raw::Decoder::new().decompress_vec(&block)?)?;
     }
     Ok(())
+}
+
+type Spend = fn(u64) -> io::Result<()>;
+
+struct Metered<'a>(&'a mut Seal, Spend);
+
+impl Write for Metered<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1(bytes.len() as u64).and_then(|()| self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Keeps the first and the last bytes that are written to it, and sums all but the last.

@@ -148,3 +148,15 @@ fn a_purge_of_a_large_directory_lists_it_once() {
     }
     assert_eq!((purged, scratch.listings.large_reads.load(Relaxed)), (4989, 1));
 }
+
+#[test]
+fn a_call_reads_no_snapshot_that_is_large_on_disk_or_once_unpacked() {
+    let body = [b"ZKSN".to_vec(), vec![0; allowance::BYTES as usize]].concat();
+    let sum = u64::from(simd_adler32::adler32(&&body[..]));
+    let large = [&body, &sum.to_be_bytes()[..], b"\0\0\0\x01/"].concat();
+    for (name, bytes) in [("snapshot.200.gz", gzipped(&large)), ("snapshot.200", large)] {
+        let (scratch, logs) = with_logs();
+        scratch.write(name, bytes);
+        scratch.assert_read_later(logs[0]);
+    }
+}
