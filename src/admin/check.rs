@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{EntryView, MovedDir, moved};
+use super::{EntryView, MovedDir, damage, moved};
 use crate::cluster::ClusterState;
 use crate::error::{Cannot, Result};
 use crate::policy::Safety;
-use crate::quarantine::{Entry, Tier};
+use crate::quarantine::{Damage, Entry, Tier};
 use crate::readers::Audit;
 use crate::recovery::{Advice, Plan, Planner, RestoreRequest, rebuilds};
 use crate::volume::{Volume, audit, upkeep};
@@ -37,6 +37,8 @@ pub struct Alarms {
     pub archive: Audit,
     /// Why the first entry is needed, if a reader can say.
     pub first_needed: Option<String>,
+    /// To the guard's own files.
+    pub damage: Vec<Damage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterState>,
 }
@@ -45,6 +47,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
     let quarantine = &volume.quarantine;
     quarantine.scanned.wait(Tier::Unsafe)?;
     if volume.is_mounted() {
+        upkeep::mend(volume);
         rebuilds::release_moved(volume);
         // What cannot be settled now is reported below.
         let _ = rebuilds::review(volume);
@@ -64,6 +67,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
         awaiting_rebuild: rebuilds::awaited_entries(volume),
         archive: audit::run(volume),
         first_needed: entries.first().and_then(|entry| volume.engine().why_needed(entry)),
+        damage: damage::list(volume),
         cluster: volume.hosts.state(),
     })
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Purge, Restore, Selection, Undo, check, hosts, leases, moved, purge, report, restore,
-    undo, why,
+    Answer, Purge, Restore, Selection, Undo, check, damage, hosts, leases, moved, purge, report,
+    restore, undo, why,
 };
 use crate::error::{Cannot, Result};
 use crate::lease::{Lease, Process};
@@ -38,6 +38,8 @@ pub enum Command {
     Dismiss(Selection),
     /// (nothing, how many files)
     DismissMove(#[serde(with = "exact")] PathBuf),
+    /// (nothing, how many reports)
+    DismissDamage,
     /// (`Outcome`, `Purged`)
     Purge(Purge),
     /// (nothing, `LeaseView`)
@@ -61,6 +63,7 @@ impl Command {
             Self::Heal(_)
             | Self::Dismiss(_)
             | Self::DismissMove(_)
+            | Self::DismissDamage
             | Self::TakeLease { .. }
             | Self::RenewLease { .. }
             | Self::ReleaseLease(_)
@@ -99,6 +102,7 @@ impl Command {
             }
             Self::Dismiss(selection) => done(purge::dismiss(volume, &selection, answer)),
             Self::DismissMove(path) => done(moved::dismiss(volume, &path)),
+            Self::DismissDamage => done(damage::dismiss(volume)),
             Self::Purge(request) => done(purge::purge(volume, &request, answer)),
             Self::TakeLease { lease, ttl } => done(leases::take(volume, lease, ttl)),
             Self::RenewLease { id, ttl, process } => done(leases::renew(volume, &id, ttl, process)),

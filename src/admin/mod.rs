@@ -3,6 +3,7 @@
 mod answer;
 mod check;
 mod command;
+mod damage;
 mod diagnose;
 mod hosts;
 mod lease_glob;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::select::select;
-use super::{Answer, EntryView, Selection, moved};
+use super::{Answer, EntryView, Selection, damage, moved};
 use crate::cluster::ClusterState;
 use crate::engine::Sources;
 use crate::error::{Cannot, Result};
 use crate::policy::Mode;
 use crate::policy::units::age;
-use crate::quarantine::{Position, Totals};
+use crate::quarantine::{Damage, Position, Totals};
 use crate::readers::Audit;
 use crate::recovery::rebuilds;
 use crate::sys::Space;
@@ -43,6 +43,8 @@ pub struct State {
     pub healed: u64,
     /// How often a rule made walguard list a large directory.
     pub large_listings: u64,
+    /// To the guard's own files.
+    pub damage: Vec<Damage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterState>,
 }
@@ -134,6 +136,7 @@ pub fn state(volume: &Volume) -> Result<State> {
         copies: volume.counts.get(Counter::Copies),
         healed: volume.counts.get(Counter::Healed),
         large_listings: observed.listings.large_reads.load(Relaxed),
+        damage: damage::list(volume),
         cluster: hosts.state(),
     })
 }

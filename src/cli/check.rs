@@ -4,21 +4,21 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::host;
-use super::output::{self, BAD, GOOD, Output};
+use super::output::{self, BAD, GOOD, Output, WARY};
 use super::protect::ties;
 use crate::admin::{Alarms, Command, MovedDir};
 use crate::daemon::client::Target;
 use crate::daemon::{Request, Status};
 use crate::error::Result;
 use crate::policy::{Mode, Safety};
-use crate::quarantine::Who;
+use crate::quarantine::{Damage, Who};
 use crate::readers::{Audit, Gap};
 use crate::recovery::Healing;
 use crate::text::{self, escaped, shell_word};
 
 /// Exit 1 while a needed file is deleted or moved aside, and say what to do
 ///
-/// If DIR is a WAL archive, a gap in it fails too. With no DIR, it checks every guard on this host,
+/// So does damage to the guard's own files that it cannot mend, and a gap in a WAL archive. With no DIR, it checks every guard on this host,
 /// and each must be mounted. Run it with --heal before a daemon starts: several daemons start
 /// without complaint when a log is missing, and putting it back afterwards is too late.
 #[derive(clap::Args)]
@@ -75,8 +75,8 @@ impl Args {
         let state =
             mounted.then(|| target.ask::<Status>(Request::Status)).transpose()?.map(|it| it.state);
         let enforcing = state.as_ref().is_some_and(|state| state.mode == Mode::Enforce);
-        if let Some(reason) = state.and_then(|state| state.allow).filter(|_| self.require_enforcing)
-        {
+        let (allow, damage) = state.map(|state| (state.allow, state.damage)).unzip();
+        if let Some(reason) = allow.flatten().filter(|_| self.require_enforcing) {
             output::complain(format_args!(
                 "the rules are resting: {}; see `walguard lease list {dir}`",
                 escaped(&reason)
@@ -99,10 +99,13 @@ impl Args {
             }))?;
             alarms = target.ask(Command::Check)?;
         }
+        // Only the status knows of the log.
+        alarms.damage = damage.unwrap_or(alarms.damage);
+        let is_damaged = alarms.damage.iter().any(|damage| damage.is_problem);
         let is_whole = alarms.r#unsafe == 0 && alarms.moved_aside.is_empty();
         let passes = match self.heal {
             true => !healed.iter().any(|healing: &Healing| healing.stops_start),
-            false => is_whole && !alarms.archive.has_own_gaps,
+            false => is_whole && !alarms.archive.has_own_gaps && !is_damaged,
         };
         let ok = passes && (mounted || !needs_mount) && (enforcing || !self.require_enforcing);
         let safety = alarms.advice.iter().map(|it| it.plan.safety).max().unwrap_or_default();
@@ -143,7 +146,15 @@ impl host::Report for Report {
             );
         }
         print_audit(out, &alarms.archive);
+        print_damage(out, &alarms.damage);
         alarms.cluster.iter().for_each(|it| super::cluster::print_troubles(out, it, self.mounted));
+    }
+}
+
+pub(super) fn print_damage(out: &mut Output, damage: &[Damage]) {
+    for Damage { file, found, fix, is_problem } in damage {
+        let found = out.paint(if *is_problem { BAD } else { WARY }, format_args!("{file} {found}"));
+        out.line(format_args!("{found}; {}", fix.as_deref().unwrap_or_default()));
     }
 }
 

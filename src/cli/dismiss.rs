@@ -25,12 +25,24 @@ pub struct Args {
     /// In place of entries: this directory was moved here on purpose, so its files may go
     #[arg(long, value_name = "PATH", conflicts_with = "Select")]
     moved: Option<PathBuf>,
+    /// In place of entries: end the reports of damage to the guard's own files
+    #[arg(long, conflicts_with_all = ["Select", "moved"])]
+    damage: bool,
     #[command(flatten)]
     select: Select,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
+        if self.damage {
+            let reports: u64 = Target::new(&self.dir)?.ask(Command::DismissDamage)?;
+            return out.show(&json!({ "reports": reports }), |out, _| {
+                out.line(format_args!(
+                    "dismissed {} of damage",
+                    count(reports, "report", "reports")
+                ))
+            });
+        }
         if let Some(path) = &self.moved {
             let target = Target::new(&self.dir)?;
             let files: u64 = target.ask(Command::DismissMove(relative(&target, path)?.into()))?;

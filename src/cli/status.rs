@@ -52,6 +52,7 @@ impl host::Report for Status {
             cluster::print_hosts(out, state);
             cluster::print_troubles(out, state, self.mounted);
         }
+        super::check::print_damage(out, &self.state.damage);
         if self.waiting_for_disk > 0 {
             out.line(out.paint(BAD, disk_is_stuck(self.waiting_for_disk, &target.dir)));
         }

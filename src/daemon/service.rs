@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::link::{Descriptors, Settings, Takeover, Uplink};
 use super::protocol::{AlarmRun, VERSION};
-use super::{Reloaded, Status, read_policy};
+use super::{Reloaded, Status, logging, read_policy};
 use crate::admin;
 use crate::error::{Error, Result};
 use crate::fuse::{Meter, Threads, Timed};
@@ -62,9 +62,11 @@ impl Service {
         });
         let resumable_note = orphaned.or(settings.why_not_resumable.clone());
         let policy = &self.volume.rules().policy;
+        let mut state = admin::state(&self.volume)?;
+        state.damage.extend(logging::damage());
         Ok(Status {
             mounted: true,
-            state: admin::state(&self.volume)?,
+            state,
             version: VERSION.into(),
             worker_pid: Some(std::process::id()),
             supervisor_pid: (!is_orphaned).then(|| self.supervisor_pid.load(Relaxed)),

@@ -18,6 +18,7 @@ const PRUNE_EVERY: u64 = 600;
 const AUDIT_EVERY: Duration = Duration::from_secs(5);
 /// One save that waited for a frozen disk must not put the next off for hours.
 const LONGEST_UNSAVED: Duration = Duration::from_secs(60);
+const LONGEST_UNMENDED: Duration = Duration::from_secs(10);
 
 pub fn reclaim_space(volume: &Volume) {
     let mut failure = Failure::default();
@@ -38,7 +39,14 @@ pub fn reclaim_space(volume: &Volume) {
 pub fn do_chores(volume: &Volume) {
     let (mut saved_writers, mut failure) = (Vec::new(), Failure::default());
     let (mut next_save, mut settler) = (Instant::now(), Settler::default());
+    let mut next_mend = Instant::now();
     for round in 1.. {
+        let started = Instant::now();
+        if started >= next_mend {
+            upkeep::mend(volume);
+            // Large files are compared less often, and never take over 1% of the time.
+            next_mend = started + (100 * started.elapsed()).min(LONGEST_UNMENDED);
+        }
         let mut done = upkeep::sync(volume);
         sleep(CHORES_EVERY);
         upkeep::tidy(volume);
@@ -84,6 +92,7 @@ pub fn finish(volume: &Volume) {
         let _ = sharing::publish(volume, cluster);
         Failure::default().note("tell the other hosts of the unmount", cluster.stop());
     }
+    upkeep::mend(volume);
     Failure::default().note("save the history", upkeep::finish(volume));
 }
 

@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 use super::link::{Descriptors, Link, Order, Report, Settings, Takeover, Uplink};
 use super::protocol::VERSION;
 use super::service::Service;
-use super::{alarm, control, metrics, orders, sharing, spawn, sweeper};
+use super::{alarm, control, logging, metrics, orders, sharing, spawn, sweeper};
 use crate::backing::{Connection, Resumed};
 use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
@@ -20,7 +20,17 @@ use crate::memory::{self, Memory};
 use crate::quarantine::QuarantineDir;
 use crate::volume::{self, Hooks, Location, Purpose, upkeep};
 
+/// It says why it fails through the log's queue, like all else.
 pub fn run() -> Result<()> {
+    logging::start_writer();
+    if let Err(error) = serve() {
+        log::error!("{error}");
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+fn serve() -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
         log::error!("{panic}");
         if !fuse::is_in_request() {
@@ -58,6 +68,9 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
     let home = QuarantineDir::new(quarantine.into(), settings.quarantine.clone());
     let own = settings.host.as_ref().map(|host| home.for_host(host)).transpose();
     let home = own.cannot("open this host's part of the quarantine")?.unwrap_or(home);
+    let memory = Memory::from(memory);
+    let home = home.with_copies(&memory).cannot("map the memory")?;
+    logging::set_file(settings.log.as_deref());
     home.check_format()?;
     Rules::saved(&home, &settings.site)?;
     fault::step("worker.prepare").cannot("prepare")?;
@@ -69,7 +82,9 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         fail!("the supervisor gave no order to serve")
     };
     fault::step("worker.serve").cannot("take over")?;
-    let (memory, uplink) = (Memory::from(memory), Arc::new(Uplink::new(link.clone())));
+    let number = takeover.restarts + takeover.upgrades;
+    home.copies.iter().for_each(|copies| copies.take_over(number, takeover.has_fallback));
+    let uplink = Arc::new(Uplink::new(link.clone()));
     let passthrough = settings.why_no_passthrough.is_none().then(|| device.try_clone());
     let connection = Connection {
         passthrough: passthrough.transpose().cannot("keep the device")?,

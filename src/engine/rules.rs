@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Credentials;
-use crate::error::{Cannot, Error, Result};
+use crate::error::{Cannot, Error, Result, fail};
 use crate::evidence::{Evidence, Listings, Site};
 use crate::policy::pattern::{Part, Pattern};
 use crate::policy::{
     AUTO, ClusterSettings, Condition, GENERIC, Kind, Mode, Policy, PolicySource, Rule,
 };
-use crate::quarantine::QuarantineDir;
+use crate::quarantine::{Damage, QuarantineDir};
 use crate::readers::{self, Level, Readers, Recognition};
 use crate::sys::{self, Dir};
 use crate::text::escaped;
@@ -28,11 +28,32 @@ struct Mounted {
     profile: Option<String>,
     #[serde(default)]
     is_picked: bool,
+    /// The text once more, since an emptied policy file would pass for the default policy.
+    #[serde(default)]
+    text: Option<String>,
 }
 
 impl Mounted {
     fn read(quarantine: &QuarantineDir) -> Option<Self> {
         serde_json::from_slice(&quarantine.own().read(MOUNT_FILE).ok()??).ok()
+    }
+
+    /// The saved policy's bytes, or this file's copy if they are gone or are no TOML.
+    fn policy(&self, quarantine: &QuarantineDir) -> io::Result<Option<Vec<u8>>> {
+        let (own, found) = (quarantine.own(), quarantine.own().read(POLICY_FILE));
+        let Some(text) = &self.text else { return found };
+        let is_toml = |it: &str| it.trim_start_matches('\u{feff}').parse::<toml::Table>().is_ok();
+        let is_whole = |bytes: &Vec<u8>| {
+            bytes == text.as_bytes()
+                || (!bytes.is_empty() && str::from_utf8(bytes).is_ok_and(is_toml))
+        };
+        if found.as_ref().is_ok_and(|it| it.as_ref().is_some_and(is_whole)) {
+            return found;
+        }
+        own.correct(POLICY_FILE, text.as_bytes());
+        let found = format_args!("was damaged or gone, so its copy in {MOUNT_FILE} is used");
+        own.report(Damage::note(&own.path.join(POLICY_FILE), found));
+        Ok(Some(text.clone().into()))
     }
 }
 
@@ -111,11 +132,15 @@ impl Rules {
     /// another, and must not choose what root runs.
     pub fn last_source(quarantine: &QuarantineDir) -> Option<PolicySource> {
         let (own, me) = (quarantine.own(), sys::creds::me().uid);
-        let is_mine =
-            |name: &&str| own.dir.stat(name).is_ok_and(|it| it.uid == me && it.mode & 0o022 == 0);
+        let is_mine = |name: &&str| {
+            own.dir
+                .find(name)
+                .is_ok_and(|it| it.is_none_or(|it| it.uid == me && it.mode & 0o022 == 0))
+        };
         [".", MOUNT_FILE, POLICY_FILE].iter().all(is_mine).then_some(())?;
-        let Mounted { origin, profile, is_picked, .. } = Mounted::read(quarantine)?;
-        let text = String::from_utf8(own.read(POLICY_FILE).ok()??).ok()?;
+        let mounted = Mounted::read(quarantine)?;
+        let text = String::from_utf8(mounted.policy(quarantine).ok()??).ok()?;
+        let Mounted { origin, profile, is_picked, .. } = mounted;
         Some(PolicySource { origin, text, profile, is_picked })
     }
 
@@ -139,17 +164,21 @@ impl Rules {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
             bytes => bytes.cannot(format_args!("read the saved {name}")),
         };
-        let mounted =
-            read(MOUNT_FILE)?.and_then(|bytes| serde_json::from_slice::<Mounted>(&bytes).ok());
-        let (site, profile) = match mounted {
-            Some(mounted) if mounted.site.real == site.real => (mounted.site, mounted.profile),
-            other => (site.clone(), other.and_then(|mounted| mounted.profile)),
+        let (site, profile, bytes) = match (Mounted::read(quarantine), read(MOUNT_FILE)?) {
+            (Some(mounted), _) => {
+                let bytes = mounted.policy(quarantine).cannot("read the saved policy")?;
+                let site = if mounted.site.real == site.real { &mounted.site } else { site };
+                (site.clone(), mounted.profile, bytes)
+            }
+            (None, None) if read(POLICY_FILE)?.is_none() => (site.clone(), None, None),
+            (None, _) => fail!(
+                "{} is damaged or gone, so the profile is not known; mount again with --policy or \
+                 --profile, or reload a guard that is running",
+                escaped(&quarantine.path.join(MOUNT_FILE))
+            ),
         };
-        let source = PolicySource::new(
-            &quarantine.path.join(POLICY_FILE),
-            read(POLICY_FILE)?.unwrap_or_default(),
-            profile,
-        )?;
+        let origin = quarantine.path.join(POLICY_FILE);
+        let source = PolicySource::new(&origin, bytes.unwrap_or_default(), profile)?;
         let policy = source.parse(&readers::catalog())?;
         let readers = Readers::open(&policy, &site)
             .inspect_err(|why| log::warn!("{why}"))
@@ -171,6 +200,7 @@ impl Rules {
             origin: source.origin.clone(),
             profile: source.profile.clone(),
             is_picked: source.is_picked,
+            text: Some(source.text.clone()),
         };
         quarantine.write(MOUNT_FILE, &serde_json::to_vec_pretty(&mounted)?, 0o600)?;
         quarantine.write(POLICY_FILE, source.text.as_bytes(), 0o600)

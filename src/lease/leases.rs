@@ -33,6 +33,10 @@ impl Leases {
         self.table.len()
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.table.get(id).is_some()
+    }
+
     /// The live leases, oldest first.
     pub fn list(&self, now: Timestamp) -> Vec<Lease> {
         let mut leases = self.table.all();

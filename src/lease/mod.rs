@@ -8,7 +8,7 @@ mod table;
 mod terms;
 
 pub use change::Change;
-pub use file::LeaseFile;
+pub use file::{LeaseFile, STAND_IN};
 pub use leases::Leases;
 pub use store::LeaseStore;
 pub use table::{LeaseTable, Revision};

@@ -4,6 +4,7 @@
 //! inherits it through `walguard upgrade`: add regions and counters at the end. If a stored type
 //! changes, raise [`LAYOUT`].
 
+mod blob;
 mod table;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::sys::mapping::Words;
+pub use blob::Blob;
 pub use table::Table;
 
 /// A worker takes over only a mount that has this number.
@@ -49,6 +51,7 @@ pub enum Region {
     Rebuilds,
     Writers,
     Unshared,
+    OwnFiles,
 }
 
 pub struct Memory(File);
@@ -68,6 +71,12 @@ impl Memory {
     /// A region as plain bytes: the file, and where in it they begin.
     pub fn place_of(&self, region: Region) -> (&File, u64) {
         (&self.0, region as u64 * REGION_BYTES as u64)
+    }
+
+    /// A region as strings of bytes, with whatever the last worker left in them.
+    pub fn blobs(&self, region: Region) -> io::Result<[Blob; blob::PER_REGION]> {
+        let (file, start) = self.place_of(region);
+        Ok(Blob::all(file.try_clone()?, start, self.words(region, blob::PER_REGION)?))
     }
 
     /// A region as a map, with whatever the last worker left in it.

@@ -193,7 +193,7 @@ impl Quarantine {
     ) -> io::Result<Dir> {
         let stored = entry.stored();
         let (holder, name) = sys::split(&stored);
-        let mut retries = if self.home.host.is_some() { MAX_RETRIES } else { 0 };
+        let mut retries = if self.home.host.is_some() { MAX_RETRIES } else { 1 };
         loop {
             let opened = open_holder(folders, holder, &entry.folder, new);
             match opened.and_then(|dir| put(&dir, name).map(|()| dir)) {
@@ -201,7 +201,7 @@ impl Quarantine {
                     folders.measure(holder, &dir);
                     return Ok(dir);
                 }
-                // Another host may remove a directory at any moment at which it is empty.
+                // Another host, or a job that tidies up, may remove a directory while it is empty.
                 Err(error) if error.has_vanished() && retries > 0 => folders.close_recent(),
                 Err(error) if error.is(Errno::EXIST) => return Err(error),
                 Err(error) => {

@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{OFlags, RenameFlags};
 
+use super::copies::{Copies, FORMAT_FILE, OWNER_FILE};
 use super::staging::STAGING;
-use super::{Pointer, Staged, Tier};
+use super::{Damage, Pointer, Staged, Tier};
 use crate::error::{Cannot, Result, fail};
+use crate::memory::Blob;
 use crate::sys::{self, Dir, ErrorExt, Stat, attrs, creds, mounts, trusted};
 use crate::text::{escaped, shell_word};
 
@@ -24,8 +26,9 @@ pub(super) const JOURNAL: &str = "journal";
 pub(super) const HOSTS: &str = "hosts";
 pub(super) const PERMITS: &str = "permits";
 pub(super) const RESTORES: &str = "restores";
+pub(super) const LOCK: &str = "lock";
 
-const FOLDERS: [(&str, u32); 6] = [
+pub(super) const FOLDERS: [(&str, u32); 6] = [
     (STAGING, 0o700),
     (RESERVE, 0o700),
     (JOURNAL, 0o700),
@@ -37,9 +40,6 @@ const FOLDERS: [(&str, u32); 6] = [
 const FORMAT: u32 = 1;
 /// A cluster's quarantine, which a guard with no `[cluster]` refuses.
 const SHARED_FORMAT: u32 = 2;
-const FORMAT_FILE: &str = "format";
-/// In a quarantine outside DIR: whose it is, so that two directories never share one.
-const OWNER_FILE: &str = "guards";
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone)]
@@ -49,6 +49,8 @@ pub struct QuarantineDir {
     pub path: PathBuf,
     /// In a cluster: the host that it has been opened for.
     pub host: Option<Arc<Host>>,
+    /// A volume's quarantine has them.
+    pub copies: Option<Arc<Copies>>,
 }
 
 pub struct Host {
@@ -59,7 +61,7 @@ pub struct Host {
 
 impl QuarantineDir {
     pub fn new(dir: Dir, path: PathBuf) -> Self {
-        Self { dir, path, host: None }
+        Self { dir, path, host: None, copies: None }
     }
 
     /// Where this host has its lock, its policy, its history and its journal.
@@ -134,6 +136,31 @@ impl QuarantineDir {
             escaped(root_path)
         ))?;
         Ok(found)
+    }
+
+    /// For a guard whose quarantine has been removed: has this, and each clone of it, stand for the
+    /// directory that has its path now, which is made if need be.
+    pub fn reopen_if_gone(&self, root: &Dir, root_path: &Path) -> io::Result<()> {
+        if Stat::of(&self.own().dir)?.nlink > 0 {
+            return Ok(());
+        }
+        if self.host.is_some() {
+            return Err(io::Error::other("the other hosts would not know of a new one"));
+        }
+        let ((parent, name), outside) = (sys::split(&self.path), self.path != root_path.join(NAME));
+        let parent = if outside { trusted::open(parent, Some(root_path))?.0 } else { root.clone() };
+        let new = Self::new(parent.ensure_dir(name, 0o700)?, self.path.clone());
+        // Whoever else has made it could have put anything in it.
+        if Stat::of(&new.dir)?.uid != creds::me().uid {
+            return Err(io::Error::other("another user has taken its name"));
+        }
+        new.check_format().map_err(io::Error::other)?;
+        let is_new = new.dir.is_empty()?;
+        trusted::redirect(&self.dir, &new.dir)?;
+        if is_new {
+            self.report(Damage::note(&self.path, "was gone, and has been made again"));
+        }
+        Ok(())
     }
 
     /// Resolves `quarantine.dir`, and makes sure that a rename can reach it.
@@ -215,39 +242,41 @@ impl QuarantineDir {
     }
 
     fn format(&self) -> Result<u32> {
+        self.format_and_whether_stated().map(|(format, _)| format)
+    }
+
+    /// If the format file is damaged or gone, the folders tell.
+    pub(super) fn format_and_whether_stated(&self) -> Result<(u32, bool)> {
         let shown = escaped(&self.path);
         let text = self.read(FORMAT_FILE).cannot(format_args!("read {shown}/{FORMAT_FILE}"))?;
         match text.map(|text| String::from_utf8_lossy(&text).trim().parse::<u32>()) {
-            Some(Ok(format @ ..=SHARED_FORMAT)) => Ok(format),
+            Some(Ok(format @ ..=SHARED_FORMAT)) => Ok((format, true)),
             Some(Ok(newer)) => fail!(
                 "{shown} has format {newer}, and this walguard knows only up to {SHARED_FORMAT}; install a newer walguard"
             ),
-            Some(Err(_)) => fail!(
-                "{shown}/{FORMAT_FILE} does not hold a version number; if this is format 1, write 1 into it"
-            ),
-            None if self.is_unclaimed().cannot(format_args!("list {shown}"))? => {
-                Ok(if self.dir.stat(HOSTS).is_ok() { SHARED_FORMAT } else { FORMAT })
+            _ if self.is_unclaimed().cannot(format_args!("list {shown}"))? => {
+                Ok((if self.dir.stat(HOSTS).is_ok() { SHARED_FORMAT } else { FORMAT }, false))
             }
-            None => fail!(
+            _ => fail!(
                 "{shown} holds other files and is not a quarantine; move them away or choose an empty directory"
             ),
         }
     }
 
-    /// Whether it is new, half set up, or a quarantine that has lost only its format file.
+    /// Whether it is new, half set up, or a quarantine that has lost its format file.
     fn is_unclaimed(&self) -> io::Result<bool> {
         let names = self.dir.list()?;
         let has = |wanted: &str| names.iter().any(|(name, _)| name == wanted);
-        let is_ours =
-            |name: &OsStr| name == "lock" || FOLDERS.iter().any(|(ours, _)| name == *ours);
+        let is_ours = |name: &OsStr| name == LOCK || FOLDERS.iter().any(|(ours, _)| name == *ours);
         Ok(Tier::ALL.iter().all(|tier| has(tier.folder()))
+            || [LOCK, RESERVE, JOURNAL].into_iter().all(has)
             || names.iter().all(|(name, _)| is_ours(name)))
     }
 
     /// Takes the lock that a guard or a changing command holds for its life. `None` if it is taken.
     pub fn lock(&self, patience: Duration) -> Result<Option<OwnedFd>> {
         let action = format!("lock {}", escaped(&self.path));
-        let file = self.open_log(&self.dir, "lock").cannot(&action)?;
+        let file = self.open_log(&self.dir, LOCK).cannot(&action)?;
         let deadline = Instant::now() + patience;
         loop {
             match file.try_lock() {
@@ -288,17 +317,49 @@ impl QuarantineDir {
         FOLDERS.iter().try_for_each(|&(name, mode)| self.adopt(self.dir.ensure_dir(name, mode)?))
     }
 
+    /// One of the [`FOLDERS`], to put something into. A job that tidies up may have removed it.
+    pub(super) fn folder(&self, name: &str) -> io::Result<Dir> {
+        if let Some(dir) = sys::optional(self.dir.subdir(name))? {
+            return Ok(dir);
+        }
+        let mode = FOLDERS.iter().find(|(it, _)| *it == name).map_or(0o700, |(_, mode)| *mode);
+        let dir = self.dir.ensure_dir(name, mode)?;
+        self.report(Damage::note(&self.path.join(name), "was gone, and has been made again"));
+        self.adopt(&dir).map(|()| dir)
+    }
+
+    pub fn report(&self, damage: Damage) {
+        self.copies.iter().for_each(|copies| copies.damage.add(damage.clone()));
+    }
+
+    pub(super) fn copy_of(&self, name: &str) -> Option<&Blob> {
+        self.copies.as_ref()?.of(name)
+    }
+
+    /// A small file, from its copy if it has one.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let copy = self.copy_of(name).and_then(Blob::get);
+        if copy.is_some() { Ok(copy) } else { self.read_from_disk(name) }
+    }
+
+    pub(super) fn read_from_disk(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         sys::optional(self.dir.read(name, MAX_FILE_BYTES))
     }
 
     /// Replaces a small file, durably and all at once. Needs no space if nothing changes.
     pub fn write(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
+        let Some(copy) = self.copy_of(name) else { return self.write_to_disk(name, bytes, mode) };
+        let _writer = copy.writer.lock();
+        copy.set_mark(true);
+        self.write_to_disk(name, bytes, mode).map(|()| copy.set(bytes))
+    }
+
+    fn write_to_disk(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
         // A file that DIR's owner planted, or has another name for, is replaced whatever it holds.
         let owner = Stat::of(&self.dir)?.uid;
         let is_ours = |old: Stat| (old.uid, old.nlink, old.mode) == (owner, 1, mode);
         if self.dir.stat(name).is_ok_and(is_ours)
-            && self.read(name).is_ok_and(|old| old.as_deref() == Some(bytes))
+            && self.read_from_disk(name).is_ok_and(|old| old.as_deref() == Some(bytes))
         {
             // The write that put it there may have failed at this very step.
             return self.dir.sync();

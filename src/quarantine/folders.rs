@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::QuarantineDir;
 use super::index::Index;
 use crate::fault;
 use crate::sys::attrs::{self, ACCESS_ACL};
@@ -28,7 +29,7 @@ pub struct Model<'a> {
 }
 
 pub(super) struct Folders {
-    quarantine: Dir,
+    quarantine: QuarantineDir,
     index: Arc<Mutex<Index>>,
     /// In each folder, the directory that the last entry went into. The next is seldom far from it.
     recent: FxHashMap<PathBuf, Recent>,
@@ -41,7 +42,7 @@ struct Recent {
 }
 
 impl Folders {
-    pub fn new(quarantine: Dir, index: Arc<Mutex<Index>>) -> Self {
+    pub fn new(quarantine: QuarantineDir, index: Arc<Mutex<Index>>) -> Self {
         Self { quarantine, index, recent: FxHashMap::default() }
     }
 
@@ -55,7 +56,7 @@ impl Folders {
                 let shared = path.iter().zip(&recent.path).take_while(|(a, b)| a == b).count();
                 (recent.dir.ancestor(recent.path.iter().count() - shared)?, shared)
             }
-            None => (self.quarantine.subdir(sys::split(&folder).0)?, 1),
+            None => (self.quarantine.folder(&sys::split(&folder).0.to_string_lossy())?, 1),
         };
         let mut so_far: PathBuf = path.iter().take(known).collect();
         let names: Vec<&OsStr> = path.iter().skip(known).collect();
@@ -79,7 +80,7 @@ impl Folders {
         Ok(dir)
     }
 
-    /// For when another host has removed one of them.
+    /// For when another has removed one of them.
     pub fn close_recent(&mut self) {
         self.recent.clear();
     }
@@ -97,7 +98,7 @@ impl Folders {
         // The tiers' own directories stay.
         for dir in path.ancestors().take_while(|dir| dir.iter().nth(1).is_some()) {
             let (parent, name) = sys::split(dir);
-            let removed = self.quarantine.subdir(parent).and_then(|parent| parent.rmdir(name));
+            let removed = self.quarantine.dir.subdir(parent).and_then(|parent| parent.rmdir(name));
             if sys::optional(removed).is_err() {
                 break;
             }

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +18,7 @@ use rustix::fs::{OFlags, RenameFlags};
 use serde::{Deserialize, Serialize};
 
 use super::dir::JOURNAL;
-use super::{Cause, Entry, LineFile, QuarantineDir, State, Who};
+use super::{Cause, Damage, Entry, LineFile, QuarantineDir, State, Who};
 use crate::policy::{Op, Verdict};
 use crate::sys::{self, Dir, Space, Stat};
 use crate::text::{self, exact};
@@ -182,8 +183,41 @@ impl Journal {
         Ok(())
     }
 
+    /// Writes a file again that is no longer as it was left, with the records that can still be read.
+    pub(super) fn mend(&self) -> io::Result<()> {
+        for (stream, [current, _]) in self.streams.iter().zip(FILES) {
+            let Some(mut slot) = stream.try_lock() else { continue };
+            let Some(lines) = slot.as_ref() else { continue };
+            let (dir, held) = (self.dir()?, Stat::of(lines.file())?);
+            let has = |byte: u8, at| {
+                let mut found = [0];
+                lines.file().read_exact_at(&mut found, at).is_ok() && found == [byte]
+            };
+            let is_in_place = dir.find(current)?.is_some_and(|it| it.ino == held.ino);
+            let has_its_ends = held.size == 0 || (has(b'{', 0) && has(b'\n', held.size - 1));
+            if is_in_place && has_its_ends && held.size == lines.length() {
+                continue;
+            }
+            let mut bytes = vec![0; held.size.min(2 * self.limit) as usize];
+            lines.file().read_exact_at(&mut bytes, 0)?;
+            let is_record = |line: &&[u8]| serde_json::from_slice::<Record>(line).is_ok();
+            let records = bytes.split_inclusive(|&byte| byte == b'\n' || byte == 0);
+            let records: Vec<_> = records.filter(is_record).collect();
+            self.quarantine.write_in(&dir, current, &records.concat(), 0o600)?;
+            *slot = Some(LineFile::open(self.quarantine.open_log(&dir, current)?)?);
+            let kept = text::count(records.len() as u64, "record", "records");
+            let found = format_args!("was damaged or gone, and has been written again with {kept}");
+            let path = self.quarantine.own().path.join(JOURNAL).join(current);
+            self.quarantine.report(Damage::note(&path, found));
+        }
+        match self.failing.load(Relaxed) {
+            true => Err(io::Error::other("its last record is lost")),
+            false => Ok(()),
+        }
+    }
+
     fn dir(&self) -> io::Result<Dir> {
-        self.quarantine.own().dir.subdir(JOURNAL)
+        self.quarantine.own().folder(JOURNAL)
     }
 
     /// Never fails the call that it describes.

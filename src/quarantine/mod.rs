@@ -4,6 +4,8 @@
 
 mod catch_up;
 mod change;
+mod copies;
+mod damage;
 mod destroy;
 mod dir;
 mod entry;
@@ -15,8 +17,11 @@ mod inbox;
 mod index;
 mod journal;
 mod lines;
+mod mend;
+mod mender;
 mod notes;
 mod notices;
+mod own_files;
 mod permit;
 mod pointer;
 mod progress;
@@ -29,6 +34,8 @@ mod store;
 mod unsynced;
 
 pub use change::{Change, NewEntry, Transfer};
+pub use copies::{HISTORY_FILE, LEASES_FILE};
+pub use damage::Damage;
 pub use dir::{NAME, QuarantineDir};
 pub use entry::{Cause, Contents, Entry, EntryId, Folder, Incident, RestoreId, Who};
 pub use evict::{Candidate, Pressure, Shortfall};

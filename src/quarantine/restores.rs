@@ -3,7 +3,7 @@
 //! What a restore displaced or kept needs no list, since its folder names the restore.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -78,7 +78,12 @@ impl Receipt {
 impl QuarantineDir {
     pub fn save_receipt(&self, receipt: &Receipt) -> io::Result<()> {
         fault::step("restore.receipt")?;
-        self.write_in(&self.receipts_dir()?, &receipt.name(), &serde_json::to_vec(receipt)?, 0o600)
+        self.write_in(
+            &self.folder(RESTORES)?,
+            &receipt.name(),
+            &serde_json::to_vec(receipt)?,
+            0o600,
+        )
     }
 
     pub fn remove_receipt(&self, receipt: &Receipt) -> io::Result<()> {
@@ -88,12 +93,9 @@ impl QuarantineDir {
     /// Newest first, each read only when it is asked for. One that cannot be read comes as the
     /// reason, in escaped text.
     pub fn receipts(&self) -> io::Result<impl Iterator<Item = Result<Receipt, String>> + use<'_>> {
-        let read = |name: &OsString| -> io::Result<Receipt> {
-            Ok(serde_json::from_slice(&self.receipts_dir()?.read(name, u64::MAX)?)?)
-        };
         Ok(self.receipt_names()?.into_iter().rev().map(move |name| {
             let path = self.path.join(RESTORES).join(&name);
-            read(&name)
+            self.read_receipt(&name)
                 .map_err(|error| format!("the receipt {} is damaged: {error}", escaped(&path)))
         }))
     }
@@ -104,7 +106,11 @@ impl QuarantineDir {
         old.try_for_each(|name| self.receipts_dir()?.unlink(name))
     }
 
-    fn receipt_names(&self) -> io::Result<Vec<OsString>> {
+    pub(super) fn read_receipt(&self, name: &OsStr) -> io::Result<Receipt> {
+        Ok(serde_json::from_slice(&self.receipts_dir()?.read(name, u64::MAX)?)?)
+    }
+
+    pub(super) fn receipt_names(&self) -> io::Result<Vec<OsString>> {
         let listing = sys::optional(self.receipts_dir().and_then(|dir| dir.list()))?;
         let mut names: Vec<_> = listing.into_iter().flatten().map(|(name, _)| name).collect();
         names.sort_unstable();

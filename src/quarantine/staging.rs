@@ -36,7 +36,8 @@ pub struct Staged {
 impl Staged {
     /// A free name.
     pub fn new(quarantine: &Dir) -> io::Result<Self> {
-        Ok(Self { dir: quarantine.subdir(STAGING)?, name: format!("{:016x}", fastrand::u64(..)) })
+        let dir = quarantine.subdir(STAGING).or_else(|_| quarantine.ensure_dir(STAGING, 0o700))?;
+        Ok(Self { dir, name: format!("{:016x}", fastrand::u64(..)) })
     }
 
     /// A copy of any kind of file. Its space counts as `user`'s.

@@ -14,13 +14,14 @@ use super::evict::Cursors;
 use super::folders::Folders;
 use super::inbox::Inbox;
 use super::index::Index;
+use super::mender::Mender;
 use super::notices::{Notice, Outbox};
 use super::progress::ScanProgress;
 use super::unsynced::Unsynced;
 use super::{Candidate, Entry, EntryId, Journal, Pressure, QuarantineDir, Shortfall};
 use super::{Tier, Totals, staging};
 use crate::policy::Retention;
-use crate::sys::{Space, Stat};
+use crate::sys::{self, Space, Stat};
 
 /// How many entries are read for one taking of the index's lock, so that no call waits for a million.
 const PAGE: usize = 1024;
@@ -40,6 +41,7 @@ pub struct Quarantine {
     pub(super) unsynced: Unsynced,
     /// For each kind of note, the [`Self::unsafe_revision`] at which every alarm last got one.
     pub(super) noted: [AtomicU64; 6],
+    pub(super) mender: Mutex<Mender>,
     cursors: Mutex<Cursors>,
 }
 
@@ -53,9 +55,10 @@ impl Quarantine {
             scanned: ScanProgress::default(),
             inbox: Inbox::default(),
             outbox: Outbox::new(&home),
-            folders: Mutex::new(Folders::new(home.dir.clone(), index.clone())),
+            folders: Mutex::new(Folders::new(home.clone(), index.clone())),
             unsynced: Unsynced::default(),
             noted: Default::default(),
+            mender: Mutex::default(),
             cursors: Mutex::default(),
             index,
             home,
@@ -64,9 +67,8 @@ impl Quarantine {
 
     /// Clears up after a crash. Only for the holder of the lock, before it saves anything.
     pub fn repair(&self) {
-        if let Err(error) =
-            staging::clear(&self.home.own().dir).and_then(|()| self.journal.repair())
-        {
+        let cleared = sys::optional(staging::clear(&self.home.own().dir));
+        if let Err(error) = cleared.and(self.journal.repair()) {
             log::warn!("cannot tidy the quarantine: {error}");
         }
     }

@@ -3,6 +3,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -64,4 +65,13 @@ pub fn reopen(path: &Path) -> io::Result<(Dir, PathBuf)> {
         return Err(io::Error::other("it is a symlink, and is not followed"));
     }
     Ok((parent.subdir(name)?.readable()?, reached.join(name)))
+}
+
+/// Has an open directory, and each clone of it, stand for another from now on.
+pub fn redirect(dir: &Dir, to: &Dir) -> io::Result<()> {
+    // SAFETY: the call takes integers. The descriptor stays open throughout, and keeps its owner.
+    match unsafe { libc::dup3(to.as_fd().as_raw_fd(), dir.as_fd().as_raw_fd(), libc::O_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }

@@ -15,7 +15,7 @@ use crate::error::{Cannot, Result};
 use crate::evidence::{Observations, Site};
 use crate::lease::{Change, LeaseFile, LeaseTable, Leases};
 use crate::memory::Memory;
-use crate::quarantine::{self, Quarantine, QuarantineDir, Tier};
+use crate::quarantine::{self, Damage, HISTORY_FILE, Quarantine, QuarantineDir, Tier};
 use crate::sys::Dir;
 
 /// The real directory and its quarantine.
@@ -41,7 +41,11 @@ pub enum Purpose<'a> {
     },
 }
 
-pub fn open(location: Location, memory: &Memory, purpose: Purpose<'_>) -> Result<Volume> {
+pub fn open(mut location: Location, memory: &Memory, purpose: Purpose<'_>) -> Result<Volume> {
+    location.quarantine = location.quarantine.with_copies(memory).cannot("map the memory")?;
+    // The first mending reports a failure.
+    let _ = location.quarantine.reopen_if_gone(&location.root, &location.site.real);
+    location.quarantine.fill_copies();
     let rules = Rules::saved(&location.quarantine, &location.site)?;
     let (leases, hosts) = open_hosts(&location, &rules, &purpose)?;
     let assemble = |mount| {
@@ -141,9 +145,11 @@ fn assemble(
 fn recall_history(volume: &Volume) {
     match volume.observed.history.load(&volume.quarantine.home, volume.now()) {
         Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
-            log::warn!(
-                "cannot read what is known of crashes, reads and lookups before this mount: {error}"
-            );
+            let home = volume.quarantine.home.own();
+            let found =
+                format!("was damaged ({error}), so earlier crashes and reads are not known");
+            home.correct(HISTORY_FILE, b"{}");
+            home.report(Damage::note(&home.path.join(HISTORY_FILE), found));
         }
         Ok(true) if volume.hosts.is_shared() => volume.observed.history.share_all(),
         _ => {}

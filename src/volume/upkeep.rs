@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::evidence::Writer;
 use crate::policy::Condition;
 use crate::policy::units::age;
-use crate::quarantine::{Incident, Note, Tier};
+use crate::quarantine::{Damage, Incident, Note, Tier};
 use crate::sys::Stat;
 
 /// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
@@ -66,6 +66,11 @@ pub fn sync(volume: &Volume) -> io::Result<()> {
     // only passthrough writes are stuck on it.
     let _ = quarantine.home.dir.rmdir("absent");
     quarantine.sync().and(quarantine.journal.sync()).and(quarantine.home.refill_reserve())
+}
+
+/// Makes the guard's own files again where they are damaged or gone.
+pub fn mend(volume: &Volume) {
+    volume.quarantine.mend(&volume.backing.root, &volume.site.real);
 }
 
 pub fn prune_history(volume: &Volume) {
@@ -122,6 +127,10 @@ pub fn finish(volume: &Volume) -> io::Result<()> {
     let save = || volume.observed.history.save(&quarantine.home, &[], true);
     let is_due = volume.is_mounted() || volume.observed.history.has_changed();
     let saved = if is_due { quarantine.home.spending_reserve(save) } else { Ok(()) };
+    // The copies end with this process.
+    for Damage { file, found, .. } in quarantine.home.mend_files() {
+        log::warn!("{file} {found}");
+    }
     quarantine.outbox.flush();
     saved.and(quarantine.sync()).and(quarantine.journal.sync())
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod formats;
+mod own_files;
 mod power;
 mod races;
 mod releases;

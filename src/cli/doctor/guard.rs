@@ -7,11 +7,13 @@ use crate::daemon::client::{Target, disk_is_stuck, other_version};
 use crate::daemon::{Status, VERSION, namespaces};
 use crate::error::Error;
 use crate::policy::Mode;
+use crate::quarantine::Damage;
 use crate::readers::{Check, Diagnosis, listing};
 use crate::sys::{Dir, Stat, creds, proc};
 use crate::text::{self, escaped, shell_word};
 
 const GUARD: Check = Check("guard");
+const OWN_FILES: Check = Check("own files");
 const PROCESSES: Check = Check("processes");
 
 pub fn silent(target: &Target, error: &Error) -> Diagnosis {
@@ -67,6 +69,14 @@ pub fn condition(target: &Target, status: Option<&Status>) -> Vec<Diagnosis> {
             text::count(count, "file that was still needed is", "files that were still needed are");
         let fix = format!("`walguard check {dir}` prints the command that restores");
         findings.push(GUARD.problem(format!("{files} in quarantine"), fix));
+    }
+    for Damage { file, found, fix, is_problem } in &state.damage {
+        let finding = if *is_problem { Check::problem } else { Check::note };
+        findings.push(finding(
+            OWN_FILES,
+            format!("{file} {found}"),
+            fix.clone().unwrap_or_default(),
+        ));
     }
     if let Some(reason) = &state.allow {
         let fix = format!("when the wipe is over, release it; see `walguard lease list {dir}`");

@@ -19,7 +19,7 @@ use crate::backing::HandleId;
 use crate::daemon::link::{Descriptors, Link, Order, Report, Settings, Takeover};
 use crate::daemon::spawn;
 use crate::lease::Process;
-use crate::sys::message;
+use crate::sys::{message, stall};
 
 const START_PATIENCE: Duration = Duration::from_secs(15);
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
@@ -201,15 +201,16 @@ pub fn send_signal(process: Process, signal: Signal) {
 pub fn end(process: Process) -> Option<ExitStatus> {
     send_signal(process, Signal::KILL);
     let pid = Pid::from_raw(process.pid as i32);
-    if let Ok(Some((_, status))) = rustix::io::retry_on_intr(|| waitpid(pid, WaitOptions::empty()))
-    {
-        return Some(ExitStatus::from_raw(status.as_raw()));
-    }
     // A zombie has one thread left, which does nothing.
     let threads =
         || std::fs::read_dir(format!("/proc/{}/task", process.pid)).map_or(0, Iterator::count);
+    let reap = move || rustix::io::retry_on_intr(|| waitpid(pid, WaitOptions::empty()));
     while Process::of(process.pid) == Some(process) && (process.is_alive() || threads() > 1) {
+        if let Some(status) = stall::status_if_held_up(process.pid) {
+            let _ = spawn("reaper", move || _ = reap());
+            return Some(ExitStatus::from_raw(status));
+        }
         std::thread::sleep(Duration::from_millis(1));
     }
-    None
+    reap().ok()?.map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
 }

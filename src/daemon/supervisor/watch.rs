@@ -18,12 +18,14 @@ use crate::admin::Answer;
 use crate::daemon::lingering::{Lingering, Presence};
 use crate::daemon::link::Order;
 use crate::daemon::mountpoint::Guarded;
-use crate::daemon::{Upgraded, namespaces};
+use crate::daemon::{Upgraded, logging, namespaces};
 use crate::error::{Cannot, Result, fail};
 use crate::sys::device;
 use crate::text::{escaped, shell_word};
 
 pub fn run(supervisor: &mut Supervisor, mut worker: Child, inbox: &Receiver<Wakeup>) -> Result<()> {
+    logging::set_file(supervisor.settings.log.as_deref());
+    logging::start_writer();
     let mount = supervisor.settings.mount();
     let (dir, word) = (escaped(&mount.dir), shell_word(&mount.dir));
     let mut lingering = Lingering::new(mount.device_number).cannot("watch the mounts")?;
@@ -114,6 +116,11 @@ fn replace_self(
     client: &OwnedFd,
     upgraded: Upgraded,
 ) -> Upgraded {
+    // An exec waits for every thread, and nothing would replace the worker meanwhile.
+    if logging::is_stalled() {
+        log::warn!("the supervisor stays at its version, since its log is stalled");
+        return upgraded;
+    }
     let stored_fds = supervisor.stored_fds.lock();
     let legacy = Legacy {
         descriptors: supervisor.descriptors.lend(),
