@@ -3,9 +3,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::lease::{hold_for, parse_ttl, take};
+use super::holding::{hold_for, refuse_unseen, take};
+use super::lease::parse_ttl;
 use super::output::Output;
 use crate::daemon::client::Target;
+use crate::daemon::pids;
 use crate::error::{Cannot, Result};
 use crate::lease::{Lease, Process};
 
@@ -43,12 +45,13 @@ impl Args {
         let (target, only) = (Target::new(&self.dir)?, self.only || self.pid.is_some());
         let mut lease = Lease { allow: Some(self.reason), only, ..Lease::default() };
         if !self.command.is_empty() {
-            return hold_for(&target, lease, &self.command);
+            return hold_for(target, lease, &self.command);
         }
         if let Some(pid) = self.pid {
             let process =
                 Process::of(pid).filter(Process::is_alive).ok_or("there is no such process");
-            lease.processes.push(process.cannot(format_args!("allow pid {pid}"))?);
+            let process = process.cannot(format_args!("allow pid {pid}"))?;
+            lease.processes.push(pids::for_guard(&target, process).map_or_else(refuse_unseen, Ok)?);
         }
         out.show(&take(&target, lease, self.ttl)?, |out, lease| out.line(&lease.id))
     }

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use super::interrupt::Interrupt;
 use super::output::Output;
 use super::protect::ties;
-use super::{doctor, lease};
+use super::{doctor, holding};
 use crate::admin::{Alarms, Command, EntryView, Explanation, Glob, LeaseView, Outcome};
 use crate::admin::{Purge, Purged, Restore, Restored, Selection};
 use crate::daemon::client::{Progress, Target};
-use crate::daemon::{Request, Status};
+use crate::daemon::{NO_PROPAGATION, Request, Status, is_isolated};
 use crate::error::{Cannot, Error, Result, fail};
-use crate::lease::{Lease, Process};
+use crate::lease::Lease;
 use crate::policy::{DRILL, Mode, Verdict};
 use crate::readers::{Check, Diagnosis, Tree};
 use crate::text::{escaped, shell_word};
@@ -52,9 +52,10 @@ impl Args {
         let name = format!("{DRILL}{:08x}", fastrand::u32(..));
         let findings = vec![doctor::processes(target, Some(&status)), held_file(target, &status)?];
         let mut drill = Drill { target, name, interrupt: Interrupt::catch()?, findings };
-        let processes = Process::of(std::process::id()).into_iter().collect();
+        let processes = Vec::from_iter(holding::seen_by_guard(target, std::process::id()));
+        let ttl = processes.is_empty().then_some(holding::UNSEEN_TTL);
         let terms = Lease { glob: drill.name.clone().into(), processes, ..Lease::default() };
-        let lease = lease::take_quietly(target, Lease { holder: "drill".into(), ..terms }, None)?;
+        let lease = holding::take_quietly(target, Lease { holder: "drill".into(), ..terms }, ttl)?;
         let ran = drill.go_through(&status);
         let released = target.ask::<LeaseView>(Command::ReleaseLease(lease.id));
         for error in [ran.err(), released.and_then(|_| drill.tidy()).err()].into_iter().flatten() {
@@ -76,6 +77,9 @@ fn require_ready(target: &Target) -> Result<Status> {
         }
     }
     let status: Status = target.ask(Request::Status)?;
+    if target.mount.as_ref().is_some_and(|mount| is_isolated(mount, &status)) {
+        fail!("{}", NO_PROPAGATION.join("; "));
+    }
     if status.state.mode == Mode::Observe {
         fail!(
             "the guard only observes, so it would save nothing; {}",

@@ -1,24 +1,20 @@
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
 
+use super::holding::{hold_for, take};
 use super::output::{self, Output};
 use super::select::relative;
 use crate::admin::{Command, LeaseView};
 use crate::daemon::client::Target;
-use crate::error::{Cannot, Error, Result};
-use crate::lease::{Lease, Process};
+use crate::error::Result;
+use crate::lease::Lease;
 use crate::policy::Kind;
 use crate::policy::units::{age, parse_duration};
-use crate::sys::creds;
 use crate::text::{self, escaped};
 
 /// Take, renew, release and list leases
@@ -36,6 +32,9 @@ pub enum Args {
         ttl: Duration,
     },
     /// Hold a lease for the life of a command, and exit as it does
+    ///
+    /// If the lease is lost meanwhile, as when the guard dies, this says so at once. The command
+    /// goes on, and its success then gives exit status 1.
     #[command(
         after_help = "Example:\n  walguard lease run /srv/wal '**' --kind archive --quiet -- ./backup.sh"
     )]
@@ -98,7 +97,8 @@ impl Args {
                 out.show(&take(&target, lease, Some(ttl))?, |out, lease| out.line(&lease.id))
             }
             Self::Run { terms, command } => {
-                terms.open().and_then(|(target, lease)| hold_for(&target, lease, &command))
+                let (target, lease) = terms.open()?;
+                hold_for(target, lease, &command)
             }
             Self::Renew { dir, id, ttl } => {
                 let renewed = Target::new(&dir)?.ask(Command::RenewLease {
@@ -142,72 +142,6 @@ pub fn parse_ttl(text: &str) -> std::result::Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|ttl| !ttl.is_zero())
         .ok_or_else(|| "it must be longer than zero".into())
-}
-
-pub fn take_quietly(target: &Target, mut lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
-    lease.id = format!("{:016x}", fastrand::u64(..));
-    if lease.holder.is_empty() {
-        lease.holder = output::user(creds::me().uid);
-    }
-    target.ask(Command::TakeLease { lease, ttl })
-}
-
-pub fn take(target: &Target, lease: Lease, ttl: Option<Duration>) -> Result<LeaseView> {
-    let granted = take_quietly(target, lease, ttl)?;
-    granted.warnings.iter().for_each(output::complain);
-    if target.mount.is_none() {
-        output::complain(format_args!(
-            "{} is not mounted, so this has no effect on deletes until it is",
-            escaped(&target.dir)
-        ));
-    }
-    Ok(granted)
-}
-
-/// The lease lasts while this process or the command lives, so that killing us does not end it.
-pub fn hold_for(target: &Target, mut lease: Lease, command: &[OsString]) -> Result<ExitCode> {
-    let [program, arguments @ ..] = command else {
-        return Err(Error::Invalid("give a command after --".into()));
-    };
-    let mut signals =
-        Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM]).cannot("handle signals")?;
-    lease.processes = vec![
-        Process::of(std::process::id())
-            .ok_or("it is not in /proc")
-            .cannot("identify this process")?,
-    ];
-    let id = take(target, lease, None)?.id;
-    let ran = std::process::Command::new(program).args(arguments).spawn().and_then(|mut child| {
-        let _ = target.ask::<LeaseView>(Command::RenewLease {
-            id: id.clone(),
-            ttl: None,
-            process: Process::of(child.id()),
-        });
-        loop {
-            if let Some(status) = child.try_wait()? {
-                break Ok(status);
-            }
-            // A terminal sends its interrupts to the command as well, so those are not passed on.
-            let on_terminal = |signal| {
-                matches!(signal, SIGINT | SIGQUIT)
-                    && std::io::IsTerminal::is_terminal(&std::io::stdin())
-            };
-            for signal in signals
-                .wait()
-                .filter(|&signal| signal != SIGCHLD && !on_terminal(signal))
-                .filter_map(Signal::from_named_raw)
-            {
-                let _ = kill_process(Pid::from_child(&child), signal);
-            }
-        }
-    });
-    // The mount may have come or gone meanwhile. If this fails, the lease ends with this process.
-    let _ = Target::new(&target.dir)
-        .and_then(|target| target.ask::<LeaseView>(Command::ReleaseLease(id)));
-    let status = ran.cannot(format_args!("run {}", escaped(program)))?;
-    Ok(ExitCode::from(
-        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-    ))
 }
 
 pub fn print(out: &mut Output, leases: &[LeaseView]) {

@@ -9,6 +9,7 @@ mod doctor;
 mod drill;
 mod export;
 mod generate;
+mod holding;
 mod host;
 mod interrupt;
 mod lease;

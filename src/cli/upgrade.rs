@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use super::output::Output;
 use crate::daemon::client::Target;
-use crate::daemon::{Request, Upgraded, VERSION};
+use crate::daemon::{Request, Upgraded, VERSION, pids};
 use crate::error::{Cannot, Result, fail};
 use crate::text::escaped;
 
@@ -25,7 +25,9 @@ impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
         let binary = self.binary.as_ref().map_or_else(std::env::current_exe, std::path::absolute);
         let binary = binary.cannot("find the binary")?;
-        let new: Upgraded = Target::new(&self.dir)?.ask(Request::Upgrade(binary))?;
+        let target = Target::new(&self.dir)?;
+        let mut new: Upgraded = target.ask(Request::Upgrade(binary))?;
+        new.worker_pid = pids::from_guard(&target, new.worker_pid);
         if self.binary.is_none() && new.version != VERSION {
             fail!(
                 "the guard is still version {}, which it finds at {}; if it runs in a container, install {VERSION} there and upgrade again",

@@ -14,6 +14,7 @@ use super::protocol::{MAX_REQUEST_BYTES, Request, VERSION};
 use super::service::Service;
 use crate::admin::Answer;
 use crate::error::{Cannot, Error, Result, fail};
+use crate::sys::peer::Peer;
 use crate::sys::{Stat, creds};
 
 /// With more clients than this that have yet to say what they want, the oldest is dropped.
@@ -56,8 +57,7 @@ pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
 
 /// The peer's uid, if it is root, DIR's owner or the user that mounted.
 fn admit(stream: &UnixStream, service: &Service) -> Result<u32> {
-    let uid =
-        rustix::net::sockopt::socket_peercred(stream).cannot("tell who is asking")?.uid.as_raw();
+    let uid = Peer::of(stream).cannot("tell who is asking")?.uid;
     let owner = Stat::of(&service.volume.backing.root).cannot("tell who owns the directory")?.uid;
     if ![0, owner, creds::me().uid].contains(&uid) {
         fail!(

@@ -16,7 +16,9 @@ pub mod metrics;
 pub mod mountpoint;
 pub mod namespaces;
 mod orders;
+pub mod pids;
 mod preflight;
+mod propagation;
 mod protocol;
 mod service;
 mod setup;
@@ -29,6 +31,7 @@ pub mod worker;
 pub use preflight::{
     PID_NAMESPACE, processes_inside, refuse_mounts_below, refuse_squashed_root, walguards,
 };
+pub use propagation::{NO_PROPAGATION, is_isolated};
 pub use protocol::{Reloaded, Request, Status, Upgraded, VERSION};
 pub use setup::{MountOptions, read_policy};
 use spawn::spawn;

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -15,21 +16,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Cannot, Error, Result};
 use crate::sys::mounts::{self, Mount};
+use crate::sys::peer::Peer;
 use crate::sys::{Dir, Errno, creds, message};
 use crate::text::escaped;
 
 const SOCKETS: &str = "/run/walguard";
 
 /// Where a guard listens. The mount table has it, as the mount's source and owner.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     name: String,
     uid: u32,
 }
 
 impl Address {
-    pub fn new() -> Self {
-        Self { name: format!("walguard-{:012x}", fastrand::u64(..1 << 48)), uid: creds::me().uid }
+    /// The name ends with a mark of the directory to cover, which a dead mount still shows.
+    pub fn new(dir: &Path) -> Self {
+        let mark = mounts::all().ok().and_then(|table| mark_of(&table, dir));
+        let mark = mark.map(|mark| format!("-{mark}")).unwrap_or_default();
+        let name = format!("walguard-{:012x}{mark}", fastrand::u64(..1 << 48));
+        Self { name, uid: creds::me().uid }
+    }
+
+    pub fn mark(&self) -> Option<&str> {
+        self.name.split('-').nth(2)
     }
 
     /// Root's is a file, which other network namespaces can reach. An ordinary user has no place
@@ -58,19 +68,25 @@ impl Address {
     pub fn connect(&self) -> io::Result<UnixStream> {
         let stream = UnixStream::connect_addr(&self.socket()?)?;
         // Anyone can take over the abstract name of a dead guard.
-        let is_guard = rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw() == self.uid;
+        let is_guard = Peer::of(&stream)?.uid == self.uid;
         if is_guard { Ok(stream) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
     }
 
-    /// The supervisor, even if it has died since it began to listen.
+    /// The supervisor, even if it has died since it began to listen. `None` from a pid namespace
+    /// that does not show it.
     pub fn listener_pid(&self) -> Option<u32> {
-        let peer = rustix::net::sockopt::socket_peercred(self.connect().ok()?).ok()?;
-        Some(peer.pid.as_raw_nonzero().get() as u32)
+        Peer::of(self.connect().ok()?).ok()?.pid
     }
 
     pub fn clear(&self) {
         let _ = self.file().map(std::fs::remove_file);
     }
+}
+
+fn mark_of(table: &[Mount], dir: &Path) -> Option<String> {
+    let (device, path) = mounts::real_place(table, dir)?;
+    let key = crate::hash::key([&device.to_le_bytes()[..], path.as_os_str().as_bytes()]);
+    Some(format!("{:08x}", key as u32))
 }
 
 impl std::fmt::Display for Address {
@@ -91,7 +107,7 @@ pub struct Guarded {
 }
 
 impl Guarded {
-    fn from_mount(mount: Mount) -> Option<Self> {
+    pub fn from_mount(mount: Mount) -> Option<Self> {
         let is_ours = mount.is_guard()
             && mount.source.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let uid = mount.option("user_id")?.parse().ok().filter(|_| is_ours)?;
@@ -106,6 +122,11 @@ impl Guarded {
     pub fn around(path: &Path) -> Result<Option<Self>> {
         let table = mounts::all().cannot("read the mount table")?;
         Ok(mounts::around(&table, path).cloned().and_then(Self::from_mount))
+    }
+
+    /// Whether it was bound here, as a container's volume is, so that the real files are not under it.
+    pub fn is_view(&self, table: &[Mount]) -> bool {
+        self.address.mark().zip(mark_of(table, &self.dir)).is_some_and(|(made, here)| made != here)
     }
 
     /// Whether both its processes are gone. The kernel then answers for them, at once.

@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::mountpoint::Guarded;
 use crate::sys::mounts::{self, Mount};
 use crate::sys::{self, proc};
 use crate::text::escaped;
@@ -18,14 +19,14 @@ pub struct Bypass {
 
 /// Those that there are, or that there would be once `dir` is guarded.
 pub fn bypasses(dir: &Path) -> Vec<Bypass> {
-    let mut own = mounts::all().unwrap_or_default();
+    let own = mounts::all().unwrap_or_default();
     let is_guarded = mounts::around(&own, dir).is_some_and(Mount::is_guard);
     let others = mounts::of_other_namespaces();
     let bare: Vec<Mount> = own.iter().filter(|mount| !mount.is_guard()).cloned().collect();
     let Some(home) = mounts::around(&bare, dir) else { return Vec::new() };
     let Some(place) = sys::rebase(dir, &home.point, &home.root) else { return Vec::new() };
     let find = |table: &[Mount], mount: &Mount| -> Option<(PathBuf, bool)> {
-        if mount.dev != home.dev || mount.is_read_only {
+        if mount.id == home.id || mount.dev != home.dev || mount.is_read_only {
             return None;
         }
         let is_inside = mount.root != place && mount.root.starts_with(&place);
@@ -40,19 +41,33 @@ pub fn bypasses(dir: &Path) -> Vec<Bypass> {
             && (mount.root != home.root || mount.point != home.point);
         (mounts::around(table, &path)?.id == mount.id && !will_follow).then_some((path, is_direct))
     };
-    own.retain(|mount| mount.id != home.id);
     let tables = others.iter().map(|(pid, table)| (Some(*pid), table)).chain([(None, &own)]);
     let of_table = |(pid, table): (Option<u32>, &Vec<Mount>)| {
         let (path, is_direct) =
             table.iter().filter_map(|mount| find(table, mount)).max_by_key(|it| it.1)?;
-        let who = pid
-            .map_or("a bind mount".into(), |pid| format!("the mount namespace of {}", name(pid)));
-        Some(Bypass {
-            description: format!("{who} has it at {}", escaped(path.components().as_path())),
-            is_direct,
-        })
+        Some(Bypass { description: describe(pid, &path), is_direct })
     };
     tables.filter_map(of_table).collect()
+}
+
+/// What is wrong with those that [`stranded`] finds, and the fix.
+pub const STRANDED: [&str; 2] = [
+    "these still have the dead mount of an earlier guard, where every call fails",
+    "restart each container, and unmount and bind each bind mount again",
+];
+
+/// The containers and bind mounts that were given an earlier guard's mount of the same directory.
+pub fn stranded(mount: &Guarded) -> Vec<String> {
+    let Some(mark) = mount.address.mark() else { return Vec::new() };
+    let others = mounts::of_other_namespaces().into_iter().map(|(pid, table)| (Some(pid), table));
+    let of_table = |(pid, table): (Option<u32>, Vec<Mount>)| {
+        let in_sight = table.iter().filter(|it| it.is_guard() && !it.is_covered(&table));
+        let earlier = in_sight.cloned().filter_map(Guarded::from_mount).find(|it| {
+            it.address != mount.address && it.address.mark() == Some(mark) && it.is_view(&table)
+        })?;
+        Some(describe(pid, &earlier.dir))
+    };
+    others.chain([(None, mounts::all().unwrap_or_default())]).filter_map(of_table).collect()
 }
 
 /// The end of a sentence, if anything elsewhere uses the mount with this device number: what that
@@ -77,13 +92,18 @@ pub fn why_lingering(device: u64) -> Option<String> {
             })
         };
         let given = table.iter().find(|mount| mount.dev == device && !came_along(mount));
-        users.extend(given.map(|it| {
-            format!("the mount namespace of {} has it at {}", name(pid), escaped(&it.point))
-        }));
+        users.extend(given.map(|it| describe(Some(pid), &it.point)));
     }
     users.truncate(10);
     let way_out = "stop those processes or their containers, or unmount it there";
     (!users.is_empty()).then(|| format!("because {}; {way_out}", users.join(", and ")))
+}
+
+/// Without a pid, the path is in this namespace.
+fn describe(pid: Option<u32>, path: &Path) -> String {
+    let who =
+        pid.map_or("a bind mount".into(), |pid| format!("the mount namespace of {}", name(pid)));
+    format!("{who} has it at {}", escaped(path.components().as_path()))
 }
 
 fn name(pid: u32) -> String {

@@ -12,6 +12,7 @@ use super::service::Service;
 use super::{spawn, sweeper};
 use crate::error::{Cannot, Result, fail};
 use crate::sys::message;
+use crate::sys::peer::{Peer, nested_pids};
 use crate::text::shell_word;
 use crate::volume::Volume;
 
@@ -63,13 +64,17 @@ pub fn report_alive(service: &Service, makes_progress: impl Fn() -> bool) {
 
 /// Makes the process at the other end of `stream` the supervisor.
 pub fn accept_adoption(service: &Arc<Service>, stream: &UnixStream) -> Result<()> {
+    // The two know each other by pid, and would otherwise signal strangers.
+    let peer = Peer::of(stream).cannot("tell who is asking")?.pid;
+    let Some(peer) = peer.filter(|&pid| nested_pids(pid).len() <= 1) else {
+        fail!("the guard is in another pid namespace")
+    };
     let greet = || {
         let (ours, theirs) = message::pair()?;
         let (link, settings) = (Link::new(ours)?, service.settings.clone().into());
         let report = Report::Adopted(settings, service.takeover.clone(), std::process::id());
         link.send(&report, &service.descriptors.lend())?;
-        let peer = rustix::net::sockopt::socket_peercred(stream)?.pid;
-        service.supervisor_pid.store(peer.as_raw_pid() as u32, Relaxed);
+        service.supervisor_pid.store(peer, Relaxed);
         message::send(stream, b"\n", &[theirs.as_fd()]).map(|()| link)
     };
     let Some(link) = service.uplink.replace(greet).cannot("hand the mount over")? else {

@@ -28,6 +28,13 @@ pub fn make_way(dir: &Path) -> Result<()> {
             )
         }
         Some(mount) if mount.is_dead() => {
+            if mount.is_view(&mounts::all().cannot("read the mount table")?) {
+                fail!(
+                    "{shown} is a dead walguard mount that was bound here, as a container's volume is, and the real files \
+                     are not under it; run `walguard unmount` on the host's directory, and start this container again. \
+                     A container that is given the directory's parent clears such a mount by itself"
+                );
+            }
             log::warn!(
                 "clearing the dead walguard mount at {shown}; restart whatever had files open in it"
             );

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::features::{stack_depth, why_no_passthrough, why_not_resumable};
 use super::link::{Descriptors, Settings};
 use super::mountpoint::{self, Address, Guarded};
-use super::{logging, membership, metrics, namespaces, preflight};
+use super::{logging, membership, metrics, namespaces, preflight, propagation};
 use crate::cluster::membership::{open_unmounted, own_name};
 use crate::cluster::stale_options;
 use crate::engine::Rules;
@@ -190,7 +190,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     log.as_deref().map(logging::redirect).transpose()?;
     std::env::set_current_dir("/").cannot("leave the working directory")?;
 
-    let address = Address::new();
+    let address = Address::new(&site.dir);
     let keep = |fd: &dyn AsFd| fd.as_fd().try_clone_to_owned().cannot("keep a descriptor");
     let mut descriptors = Descriptors {
         memory: keep(&Memory::new().cannot("make the shared memory")?)?,
@@ -216,6 +216,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         .and_then(|terms| Ok((terms, mounts::at(&site.dir)?.ok_or(io::ErrorKind::NotFound)?.dev)));
     let (terms, device_number) =
         started.inspect_err(|_| drop(mounted.detach(true))).cannot("start the mount")?;
+    warn_of_reach(options, &Guarded { device_number, ..mounted.clone() });
     // So that a mount which finds the lock taken can say by what.
     let note = || {
         (&File::from(descriptors.lock.try_clone()?))
@@ -245,6 +246,18 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
         site,
     };
     Ok((settings, descriptors))
+}
+
+/// Says where a new mount has not arrived.
+fn warn_of_reach(options: &MountOptions, mount: &Guarded) {
+    // Whoever starts a guard in the background may start the daemon next.
+    if !options.detached && propagation::reaches_nobody(mount.device_number, std::process::id()) {
+        log::warn!("{}", propagation::NO_PROPAGATION.join("; "));
+    }
+    let ([found, fix], stranded) = (namespaces::STRANDED, namespaces::stranded(mount));
+    if !stranded.is_empty() {
+        log::warn!("{found}: {}; {fix}", stranded.join(", and "));
+    }
 }
 
 /// For a supervisor that adopts a mount. Nothing that it can do without makes it give the mount

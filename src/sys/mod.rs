@@ -16,6 +16,7 @@ pub mod limits;
 pub mod mapping;
 pub mod message;
 pub mod mounts;
+pub mod peer;
 pub mod proc;
 mod process;
 pub mod sched;

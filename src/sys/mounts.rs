@@ -36,6 +36,11 @@ impl Mount {
         self.fs_type == GUARD_TYPE
     }
 
+    /// Whether another mount of its table is on top of it.
+    pub fn is_covered(&self, table: &[Self]) -> bool {
+        table.iter().any(|it| it.parent == self.id && it.id != self.id && it.point == self.point)
+    }
+
     pub fn has_flag(&self, name: &str) -> bool {
         self.options.split(',').any(|option| option == name)
     }
@@ -54,15 +59,17 @@ pub fn all() -> io::Result<Vec<Mount>> {
 
 /// The mounts of each other namespace that can be seen, with a process that is in it.
 pub fn of_other_namespaces() -> Vec<(u32, Vec<Mount>)> {
-    let namespace = |process: &dyn std::fmt::Display| {
-        std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok()
-    };
-    let mut seen: FxHashSet<_> = [namespace(&"self"), None].into_iter().collect();
+    let namespace = |pid| super::peer::mount_namespace(pid).ok();
+    let mut seen: FxHashSet<_> = [namespace(std::process::id()), None].into_iter().collect();
     let firsts = super::proc::pids()
         .unwrap_or_default()
         .into_iter()
-        .filter(|pid| seen.insert(namespace(pid)));
-    firsts.filter_map(|pid| Some((pid, read(&format!("/proc/{pid}/mountinfo")).ok()?))).collect()
+        .filter(|pid| seen.insert(namespace(*pid)));
+    firsts.filter_map(|pid| Some((pid, of_process(pid).ok()?))).collect()
+}
+
+pub fn of_process(pid: u32) -> io::Result<Vec<Mount>> {
+    read(&format!("/proc/{pid}/mountinfo"))
 }
 
 fn read(file: &str) -> io::Result<Vec<Mount>> {
@@ -73,6 +80,14 @@ fn read(file: &str) -> io::Result<Vec<Mount>> {
 pub fn around<'a>(table: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     let above = table.iter().filter(|mount| path.starts_with(&mount.point));
     above.max_by_key(|mount| mount.point.as_os_str().len())
+}
+
+/// The real directory at a resolved path, under any guard: its device, and its path on that. These
+/// are the same in every namespace that has the directory, wherever it has it.
+pub fn real_place(table: &[Mount], path: &Path) -> Option<(u64, PathBuf)> {
+    let bare: Vec<Mount> = table.iter().filter(|mount| !mount.is_guard()).cloned().collect();
+    let home = around(&bare, path)?;
+    Some((home.dev, super::rebase(path, &home.point, &home.root)?))
 }
 
 /// Tells when this process's mounts have changed, without reading them.

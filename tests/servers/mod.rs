@@ -2,5 +2,6 @@
 
 mod containers;
 mod filesystems;
+mod lease_run;
 mod namespaces;
 mod users;

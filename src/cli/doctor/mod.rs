@@ -1,5 +1,6 @@
 mod cluster;
 mod confinement;
+mod containers;
 mod guard;
 mod machine;
 
@@ -104,6 +105,7 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
     });
     findings.push(guard::processes(target, serving));
     findings.extend(guard::other_views(target));
+    findings.extend(serving.iter().flat_map(|status| containers::findings(target, status)));
     findings.extend(confinement::findings(target));
     findings.extend(status.iter().flat_map(|status| cluster::findings(target, status)));
     let profile = serving.map(|status| status.state.profile.as_str());
