@@ -39,7 +39,8 @@ pub fn report<R: Report>(
             ));
             out.flush();
         }
-        let found = Target::new(&dir).and_then(|target| Ok((examine(&target)?, target)));
+        let target = host::require_in_reach(&dir).and_then(|()| Target::new(&dir));
+        let found = target.and_then(|target| Ok((examine(&target)?, target)));
         is_ok &= found.as_ref().is_ok_and(|(report, _)| report.is_ok());
         let mut value = match &found {
             Ok((report, _)) => serde_json::to_value(report).unwrap_or_default(),

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Cannot, Result};
 use crate::sys::mounts;
+use crate::sys::reach::Reach;
+use crate::text::escaped;
 
 pub const UNITS: &str = "/etc/systemd/system";
 
@@ -25,12 +28,24 @@ pub fn guarded_dirs() -> Result<Vec<PathBuf>> {
     Ok(dirs.into_iter().collect())
 }
 
+/// Fails for one of those that is on a mount which hangs. A guard's own silence is found by asking it.
+pub fn require_in_reach(dir: &Path) -> Result<()> {
+    let (reach, is_guarded) =
+        (Reach::new(), mounts::at(dir).is_ok_and(|it| it.is_some_and(|it| it.is_guard())));
+    match if is_guarded { reach.resolve(dir) } else { reach.enter(dir) } {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            Err(error).cannot(format_args!("examine {}", escaped(dir)))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn wanted_dirs() -> BTreeSet<PathBuf> {
     Instance::configured().into_iter().map(|it| it.dir()).chain(in_fstab()).map(resolved).collect()
 }
 
 fn resolved(dir: PathBuf) -> PathBuf {
-    mounts::resolve(&dir).unwrap_or(dir)
+    Reach::new().resolve(&dir).unwrap_or(dir)
 }
 
 fn in_fstab() -> Vec<PathBuf> {

@@ -2,6 +2,7 @@
 
 mod containers;
 mod filesystems;
+mod hung_mounts;
 mod lease_run;
 mod namespaces;
 mod users;

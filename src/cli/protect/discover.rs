@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Result, fail};
 use crate::readers::{Recognition, managed_from};
-use crate::sys::{mounts, proc};
+use crate::sys::proc;
+use crate::sys::reach::Reach;
 use crate::text::{escaped, shell_word};
 
 const MAX_NAMES: usize = 20_000;
@@ -26,15 +27,17 @@ struct Holdings {
 }
 
 impl Holdings {
-    fn of(pids: &[u32], may_touch: impl Fn(&Path) -> bool) -> Self {
+    fn of(pids: &[u32], reach: &Reach, may_touch: impl Fn(&Path) -> bool) -> Self {
         let mut holdings = Self::default();
         let held = pids.iter().flat_map(|&pid| proc::held_files(pid).unwrap_or_default());
         for held in held.filter(|it| may_touch(&it.path)) {
             // In a container, the same path is another file.
             let same = |it: &fs::Metadata| Some((it.dev(), it.ino())) == held.identity();
             let is_system = SYSTEM.split(' ').any(|dir| held.path.starts_with(dir));
-            let Some(file) =
-                (!is_system).then(|| fs::metadata(&held.path).ok()).flatten().filter(same)
+            if is_system || !held.path.is_absolute() {
+                continue;
+            }
+            let Some(file) = reach.enter(&held.path).and_then(fs::metadata).ok().filter(same)
             else {
                 continue;
             };
@@ -50,7 +53,7 @@ impl Holdings {
     }
 
     /// The directories of the first daemon that is recognised. A helper may hold another's.
-    fn homes(&self) -> Vec<PathBuf> {
+    fn homes(&self, reach: &Reach) -> Vec<PathBuf> {
         let near: BTreeSet<_> =
             self.written.iter().flat_map(|it| it.ancestors().skip(1).take(2)).collect();
         let dirs = self.working_dirs.iter().map(PathBuf::as_path).chain(near);
@@ -63,8 +66,11 @@ impl Holdings {
         let mut homes: Vec<(PathBuf, PathBuf)> = Vec::new();
         for sign in signs.iter().filter(|it| it.profile == signs[0].profile && !is_shared(&it.home))
         {
+            if reach.enter(&sign.home).is_err() {
+                continue;
+            }
             let home = managed_from(&sign.home).map_or(&*sign.home, |(_, above)| above);
-            let Ok(real) = mounts::resolve(home) else { continue };
+            let Ok(real) = reach.resolve(home) else { continue };
             if !homes.iter().any(|(_, known)| real.starts_with(known)) {
                 homes.retain(|(_, known)| !known.starts_with(&real));
                 homes.push((home.into(), real));
@@ -114,8 +120,9 @@ pub fn dirs_of(unit: &str) -> Result<Vec<PathBuf>> {
             others => fail!("{why}; start it, or give one that runs: {others}"),
         }
     }
-    let holdings = Holdings::of(&pids, |_| true);
-    match (holdings.homes(), holdings.common_dir()) {
+    let reach = Reach::new();
+    let holdings = Holdings::of(&pids, &reach, |_| true);
+    match (holdings.homes(&reach), holdings.common_dir()) {
         (homes, _) if !homes.is_empty() => Ok(homes),
         (_, Some(dir)) => Ok(vec![dir]),
         _ => fail!("the files that {unit} has open do not show where it keeps its data; {by_hand}"),
@@ -127,7 +134,7 @@ pub fn units_in(dir: &Path) -> Vec<String> {
     units_by(dir, |_| true)
 }
 
-/// Touches no other filesystem, which might hang, so it misses an idle daemon that has a symlink here.
+/// Waits for no other filesystem, so it misses an idle daemon that has a symlink here.
 pub fn units_plainly_in(dir: &Path) -> Vec<String> {
     units_by(dir, |path| path.starts_with(dir) || dir.starts_with(path))
 }
@@ -135,14 +142,15 @@ pub fn units_plainly_in(dir: &Path) -> Vec<String> {
 fn units_by(dir: &Path, may_touch: impl Fn(&Path) -> bool) -> Vec<String> {
     let (processes, own) = (processes(), proc::systemd_unit(std::process::id()));
     let mut units: BTreeSet<_> = processes.iter().filter_map(|(_, unit)| unit.clone()).collect();
+    let reach = Reach::new();
     units.retain(|unit| {
         let pids = processes.iter().filter(|(_, it)| it.as_ref() == Some(unit)).map(|it| it.0);
-        let holdings = Holdings::of(&pids.collect::<Vec<_>>(), &may_touch);
-        let is_home = |home: &PathBuf| mounts::resolve(home).is_ok_and(|it| it.starts_with(dir));
+        let holdings = Holdings::of(&pids.collect::<Vec<_>>(), &reach, &may_touch);
+        let is_home = |home: &PathBuf| reach.resolve(home).is_ok_and(|it| it.starts_with(dir));
         // An idle PostgreSQL may have no segment open.
         !(unit.starts_with("walguard@") || unit.starts_with("user@") || Some(unit) == own.as_ref())
             && (holdings.written.iter().any(|file| file.starts_with(dir))
-                || holdings.homes().iter().any(is_home))
+                || holdings.homes(&reach).iter().any(is_home))
     });
     units.into_iter().collect()
 }

@@ -11,6 +11,7 @@ use crate::daemon::{Reloaded, Request, Status, read_policy, refuse_mounts_below}
 use crate::error::{Error, Result, fail};
 use crate::policy::{AUTO, Mode};
 use crate::readers::{self, Recognition, without_dots};
+use crate::sys::mounts;
 use crate::text::{escaped, readable, shell_word};
 
 const UNKNOWN: &str = "any-daemon";
@@ -205,6 +206,13 @@ impl Args {
         for Place { target, .. } in &unmounted {
             checks::require_no_alarm(target)?;
             checks::require_no_other_user(target, &running)?;
+            // One that is a mount point already has always been left out.
+            if matches!(mounts::at(&target.dir), Ok(None)) {
+                plan.notes.push(format!(
+                    "{} becomes a mount, which `tar --one-file-system`, `rsync -x` and the like leave out without a word. If your backup is one of them, back this directory up by its own path too.",
+                    escaped(&target.dir)
+                ));
+            }
         }
         let mounted = places.iter().filter(|place| place.status.is_some());
         let alarms = mounted.filter_map(|place| checks::require_no_alarm(&place.target).err());

@@ -13,13 +13,15 @@ use crate::error::{Cannot, Result};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn of_host() -> Result<String> {
+    let dirs = host::guarded_dirs()?;
     let (deadline, (sender, answers)) = (Instant::now() + PATIENCE, mpsc::channel());
     let mut guards = BTreeMap::new();
-    for dir in host::guarded_dirs()? {
+    for dir in dirs {
         guards.insert(dir.clone(), None);
         let sender = sender.clone();
         let ask = move || {
-            let target = Target::new(&dir).ok().filter(|target| target.mount.is_some());
+            let target = host::require_in_reach(&dir).and_then(|()| Target::new(&dir));
+            let target = target.ok().filter(|target| target.mount.is_some());
             let _ =
                 sender.send((dir, target.and_then(|it| it.ask::<Status>(Request::Status).ok())));
         };
