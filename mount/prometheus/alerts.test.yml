@@ -124,6 +124,22 @@ tests:
               summary: A directory with needed files has been moved on db
               action: Run `walguard check DIR`.
 
+  - name: damage that the guard cannot mend pages
+    interval: 1m
+    input_series:
+      - series: 'walguard_own_files_damaged{instance="db"}'
+        values: 0 1 1 1 0
+    alert_rule_test:
+      - {alertname: WalguardOwnFilesDamaged, eval_time: 2m, exp_alerts: []}
+      - {alertname: WalguardOwnFilesDamaged, eval_time: 4m, exp_alerts: []}
+      - alertname: WalguardOwnFilesDamaged
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {instance: db, severity: critical}
+            exp_annotations:
+              summary: The guard's own files are damaged on db
+              action: Run `walguard check DIR`.
+
   - name: a worker without its supervisor warns
     interval: 1m
     input_series:

@@ -57,6 +57,14 @@ groups:
           summary: "The guard on {{ $labels.instance }} does not answer"
           action: Run `walguard doctor DIR`.
 
+      - alert: WalguardOwnFilesDamaged
+        expr: walguard_own_files_damaged > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard's own files are damaged on {{ $labels.instance }}"
+          action: Run `walguard check DIR`.
+
       - alert: WalguardUnsupervised
         expr: walguard_supervised == 0
         labels: {severity: warning}

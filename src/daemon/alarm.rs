@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
+use super::logging;
 use super::protocol::AlarmRun;
 use crate::memory::{Memory, Region, Table};
 use crate::policy::is_drill;
@@ -100,7 +101,10 @@ fn describe(volume: &Volume, record: &Record) -> serde_json::Value {
 }
 
 fn run(command: &mut Command, input: &serde_json::Value) -> io::Result<()> {
-    let mut child = command.stdin(Stdio::piped()).stdout(io::stderr()).process_group(0).spawn()?;
+    // A command that waited for the log would tell nobody.
+    let output = || if logging::is_stalled() { Stdio::null() } else { io::stderr().into() };
+    let command = command.stdin(Stdio::piped()).stdout(output()).stderr(output());
+    let mut child = command.process_group(0).spawn()?;
     let (stdin, line) = (child.stdin.take(), text::json(input)? + "\n");
     let deadline = Instant::now() + PATIENCE;
     // From a thread of its own, since the command need not read it.

@@ -92,6 +92,8 @@ fn quarantine(page: &mut Page, state: &State) {
         "Directories that were moved with needed files.",
         state.moved_aside as u64,
     );
+    let damaged = state.damage.iter().filter(|damage| damage.is_problem).count();
+    page.gauge("own_files_damaged", "Reports of damage that fail check.", damaged as u64);
     page.gauge("unsafe_bytes", "Size of the unsafe entries.", totals.unsafe_bytes);
     page.gauge("quarantine_entries", "Entries of every verdict.", totals.entries);
     page.gauge(
