@@ -1,8 +1,10 @@
 //! Other people's bytes, file names above all, made into text that cannot act on its reader.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -17,6 +19,21 @@ fn is_active(c: char) -> bool {
 /// Displays as one harmless line, with `\n`, `\t`, `\\` and `\xNN` for all that is not plain.
 pub fn escaped(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display {
     Escaped(text.as_ref().as_bytes())
+}
+
+/// A path that is too long for any system call, with `…` for all but its first and last names.
+/// Each line about a deep tree would otherwise repeat nearly all of it.
+pub fn abridged(path: &Path) -> Cow<'_, Path> {
+    const PATH_MAX: usize = 4096;
+    const KEPT: usize = 512;
+    let bytes = path.as_os_str().as_bytes();
+    if bytes.len() <= PATH_MAX {
+        return path.into();
+    }
+    let (first, last) = (&bytes[..KEPT], &bytes[bytes.len() - KEPT..]);
+    let first = &first[..first.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];
+    let last = &last[last.iter().position(|&byte| byte == b'/').unwrap_or(0)..];
+    Path::new(OsStr::from_bytes(&[first, "/…".as_bytes(), last].concat())).to_owned().into()
 }
 
 struct Escaped<'a>(&'a [u8]);

@@ -145,3 +145,15 @@ fn a_delete_that_is_denied_until_a_large_file_has_been_read_succeeds_later() {
     wait_for("the answer", || std::fs::remove_file(mnt.path("version-2/log.1")).is_ok());
     mnt.sh("not rm version-2/log.101").ok();
 }
+
+#[test]
+fn a_deep_path_is_right_after_a_directory_far_above_it_has_been_renamed() {
+    let (mnt, below) = (TestMount::guarded(""), "d/".repeat(40));
+    mnt.sh(&format!(
+        "mkdir -p old/{below}; cd old/{below}; touch 1 2 3; rm 1
+         mv $DIR/old $DIR/new; rm 2; mv ../../d ../../e; rm 3"
+    ))
+    .ok();
+    let renamed = format!("new/{}e/d/3", "d/".repeat(38));
+    assert_eq!(mnt.paths("routine"), [format!("new/{below}2"), renamed, format!("old/{below}1")]);
+}

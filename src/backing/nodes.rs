@@ -6,8 +6,11 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +23,8 @@ pub const ROOT: NodeId = 1;
 /// Flipped in the ids of the hidden subtree, so that a file there is not the node that a daemon has open.
 pub(super) const HIDDEN_BIT: u64 = 1 << 63;
 const MAX_DEPTH: usize = 1 << 16;
+/// A path with more names than this is found by way of the [`Trail`].
+const USUAL_DEPTH: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Node {
@@ -53,6 +58,8 @@ pub struct NodeAttr {
 
 pub(super) struct Nodes {
     table: Table<Node>,
+    /// Lock order: this, then the table.
+    trail: Mutex<Trail>,
     root: Dir,
     root_stat: Stat,
     /// Whether this process may open handles. If not, a node is found by its last name.
@@ -65,6 +72,7 @@ impl Nodes {
         let probe = FileHandle::of(&root).and_then(|handle| handle.open(&root, OFlags::PATH));
         Ok(Self {
             table: memory.table(Region::Nodes)?,
+            trail: Mutex::default(),
             root_stat: Stat::of(&root)?,
             by_handle: probe.is_ok(),
             is_shared,
@@ -98,6 +106,7 @@ impl Nodes {
         let id = self.id(stat.ino) ^ if at.is_hidden { HIDDEN_BIT } else { 0 };
         let handle = FileHandle::of(&fd).ok();
         let place = at.name.map(|name| (at.parent, name.to_owned()));
+        let mut has_moved = false;
         let generation = self.table.update(id, |slot| {
             let known = slot.is_some();
             let node = slot.get_or_insert_default();
@@ -110,7 +119,7 @@ impl Nodes {
             // The kernel revalidates names without a lock, so a rename may have overtaken us.
             let is_in_use = !(at.is_listed && stat.has_other_names());
             if !known || reused || (node.place != place && is_in_use && at.still_names(&stat)) {
-                node.place = place;
+                (node.place, has_moved) = (place, known);
             }
             if reused {
                 node.creator = at.creator;
@@ -120,18 +129,25 @@ impl Nodes {
             node.handle = handle;
             node.generation
         })?;
+        if has_moved {
+            self.trail.lock().cut_at(id);
+        }
         let (is_hidden, is_shared) = (at.is_hidden, self.is_shared);
         Ok(NodeAttr { node: id, generation, is_hidden, is_shared, named: true, stat })
     }
 
     pub fn forget(&self, id: NodeId, lookups: u64) -> io::Result<bool> {
-        self.table.update(id, |slot| {
+        let is_forgotten = self.table.update(id, |slot| {
             slot.take_if(|node| {
                 node.lookups = node.lookups.saturating_sub(lookups);
                 node.lookups == 0
             })
             .is_some()
-        })
+        })?;
+        if is_forgotten {
+            self.trail.lock().cut_at(id);
+        }
+        Ok(is_forgotten)
     }
 
     /// Records where an inode is now, if the kernel knows it.
@@ -140,20 +156,39 @@ impl Nodes {
             if let Some(node) = slot {
                 node.place = place.map(|(parent, name)| (parent, name.to_owned()));
             }
-        })
+        })?;
+        self.trail.lock().cut_at(self.id(ino));
+        Ok(())
     }
 
     /// The node's path below the root, by the names that it and its parents last went by.
-    pub fn path(&self, mut id: NodeId) -> io::Result<PathBuf> {
+    pub fn path(&self, id: NodeId) -> io::Result<PathBuf> {
+        if let (ROOT, names) = self.climb(id, USUAL_DEPTH, |_| false)? {
+            return Ok(names.iter().rev().map(|(_, name)| name).collect());
+        }
+        let mut trail = self.trail.lock();
+        let (top, names) = self.climb(id, MAX_DEPTH, |id| trail.depths.contains_key(&id))?;
+        // Renames made round the mount can leave a loop in the remembered names.
+        let depth = trail.depths.get(&top).copied().or((top == ROOT).then_some(0));
+        trail.shorten(depth.ok_or(Errno::STALE)?);
+        names.iter().rev().for_each(|(id, name)| trail.push(*id, name));
+        Ok(OsString::from_vec(trail.path.clone()).into())
+    }
+
+    /// Goes up by so many levels at the most. Returns where it stopped, and the nodes on the way.
+    fn climb(
+        &self,
+        mut id: NodeId,
+        levels: usize,
+        is_known: impl Fn(NodeId) -> bool,
+    ) -> io::Result<(NodeId, Vec<(NodeId, OsString)>)> {
         let mut names = Vec::new();
-        while id != ROOT {
-            // Renames made round the mount can leave a loop in the remembered names.
-            let place = self.get(id)?.place.filter(|_| names.len() < MAX_DEPTH);
-            let (parent, name) = place.ok_or(Errno::STALE)?;
-            names.push(name);
+        while id != ROOT && names.len() < levels && !is_known(id) {
+            let (parent, name) = self.get(id)?.place.ok_or(Errno::STALE)?;
+            names.push((id, name));
             id = parent;
         }
-        Ok(names.iter().rev().collect())
+        Ok((id, names))
     }
 
     /// Finds a node by its path. `ESTALE` makes the kernel look the name up afresh and try again.
@@ -174,6 +209,37 @@ impl Nodes {
         let fd = fd.ok_or(Errno::STALE)?;
         let found = self.id(Stat::of(&fd)?.ino) ^ if node.is_hidden { HIDDEN_BIT } else { 0 };
         if found == id { Ok(fd) } else { Err(Errno::STALE.into()) }
+    }
+}
+
+/// The last deep path that was asked for. Whoever works in a deep tree moves a level at a time,
+/// and would otherwise pay for a walk up to the root with each call.
+#[derive(Default)]
+struct Trail {
+    path: Vec<u8>,
+    /// Its nodes from the top down, each with the length of its own path.
+    steps: Vec<(NodeId, usize)>,
+    depths: FxHashMap<NodeId, usize>,
+}
+
+impl Trail {
+    /// Drops this node and those below it.
+    fn cut_at(&mut self, id: NodeId) {
+        if let Some(&depth) = self.depths.get(&id) {
+            self.shorten(depth - 1);
+        }
+    }
+
+    fn shorten(&mut self, depth: usize) {
+        self.steps.drain(depth..).for_each(|(id, _)| _ = self.depths.remove(&id));
+        self.path.truncate(self.steps.last().map_or(0, |(_, length)| *length));
+    }
+
+    fn push(&mut self, id: NodeId, name: &OsStr) {
+        self.path.extend(self.steps.last().map(|_| b'/'));
+        self.path.extend_from_slice(name.as_bytes());
+        self.steps.push((id, self.path.len()));
+        self.depths.insert(id, self.steps.len());
     }
 }
 

@@ -77,7 +77,10 @@ impl<T: Clone + PartialEq> Anchors<T> {
         let path = path.as_os_str().as_bytes();
         let lengths = |place: Place, text: &[u8]| self.lengths[place as usize].range(..=text.len());
         let starts = lengths(Place::Start, path).map(|&length| (Place::Start, &path[..length]));
-        let within = path.split(|&byte| byte == b'/').flat_map(move |name| {
+        // A path may have thousands of names.
+        let is_worth_splitting = self.filed[Place::End as usize..].iter().any(|it| !it.is_empty());
+        let names = is_worth_splitting.then(|| path.split(|&byte| byte == b'/'));
+        let within = names.into_iter().flatten().flat_map(move |name| {
             let end = move |length: &usize| (Place::End, &name[name.len() - length..]);
             lengths(Place::End, name).map(end).chain([(Place::Component, name)])
         });

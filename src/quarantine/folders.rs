@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -51,19 +52,24 @@ impl Folders {
     pub fn open(&mut self, path: &Path, model: Model<'_>) -> io::Result<Dir> {
         let folder: PathBuf = path.iter().take(2).collect();
         let recent = self.recent.remove(&folder);
-        let (mut dir, known) = match recent.filter(|it| Some(it.model_version) == model.version) {
+        let recent = recent.filter(|it| Some(it.model_version) == model.version);
+        let (mut dir, mut so_far) = match &recent {
             Some(recent) => {
-                let shared = path.iter().zip(&recent.path).take_while(|(a, b)| a == b).count();
-                (recent.dir.ancestor(recent.path.iter().count() - shared)?, shared)
+                let mut upwards = recent.path.ancestors().enumerate();
+                let shared = upwards.find(|(_, dir)| below(dir, path).is_some());
+                let (levels, shared) = shared.ok_or(Errno::INVAL)?;
+                (recent.dir.ancestor(levels)?, shared.to_owned())
             }
-            None => (self.quarantine.folder(&sys::split(&folder).0.to_string_lossy())?, 1),
+            None => {
+                let tier = sys::split(&folder).0;
+                (self.quarantine.folder(&tier.to_string_lossy())?, tier.to_owned())
+            }
         };
-        let mut so_far: PathBuf = path.iter().take(known).collect();
-        let names: Vec<&OsStr> = path.iter().skip(known).collect();
+        let names: Vec<&OsStr> = below(&so_far, path).ok_or(Errno::INVAL)?.iter().collect();
         let mut like = None;
         for (step, name) in names.iter().enumerate() {
             like = match step {
-                0 if known == 1 => model.parent.map(|_| model.root.clone()),
+                0 if recent.is_none() => model.parent.map(|_| model.root.clone()),
                 0 => model.parent.and_then(|parent| parent.ancestor(names.len() - 1).ok()),
                 _ => like.and_then(|like: Dir| like.subdir(name).ok()),
             };
@@ -107,6 +113,13 @@ impl Folders {
         }
         freed
     }
+}
+
+/// [`Path::strip_prefix`] by bytes, which for a deep path is far quicker than by names.
+fn below<'a>(dir: &Path, path: &'a Path) -> Option<&'a Path> {
+    let rest = path.as_os_str().as_bytes().strip_prefix(dir.as_os_str().as_bytes())?;
+    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+    Some(Path::new(OsStr::from_bytes(rest)))
 }
 
 fn enter(parent: &Dir, name: &OsStr, model: Option<&Dir>) -> io::Result<Dir> {

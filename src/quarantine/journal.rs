@@ -3,6 +3,7 @@
 //! Alarms and operators' actions have a file of their own, so that a flood of routine deletes
 //! cannot push them out. Each file is bounded, and one earlier generation of it is kept.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -232,9 +233,10 @@ impl Journal {
 
     pub fn try_add(&self, record: &Record) -> io::Result<()> {
         crate::fault::step("journal.append")?;
-        let line = match self.quarantine.host_name() {
-            Some(host) => text::json(&Record { host: Some(host.into()), ..record.clone() })?,
-            None => text::json(record)?,
+        let host = self.quarantine.host_name().map(String::from);
+        let line = match (text::abridged(&record.path), host) {
+            (Cow::Borrowed(_), None) => text::json(record)?,
+            (path, host) => text::json(&Record { path: path.into(), host, ..record.clone() })?,
         };
         let stream = record.stream();
         let [current, previous] = FILES[stream];

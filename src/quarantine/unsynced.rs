@@ -33,10 +33,12 @@ impl Unsynced {
             let pending = self.0.lock();
             (pending.dirs.keys().cloned().collect::<Vec<_>>(), pending.moves)
         };
-        let all: FxHashSet<&Path> = dirs.iter().flat_map(|dir| dir.ancestors()).collect();
-        for dir in all {
-            fault::step("quarantine.sync")?;
-            sys::optional(quarantine.subdir(dir).and_then(|dir| dir.sync()))?;
+        let mut synced = FxHashSet::default();
+        for dir in &dirs {
+            for dir in dir.ancestors().take_while(|dir| synced.insert(dir.as_os_str())) {
+                fault::step("quarantine.sync")?;
+                sys::optional(quarantine.subdir(dir).and_then(|dir| dir.sync()))?;
+            }
         }
         self.0.lock().dirs.retain(|_, last| *last > so_far);
         Ok(())

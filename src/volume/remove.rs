@@ -12,8 +12,9 @@ use crate::backing::{Caller, Name, NodeId};
 use crate::engine::DestructiveOp;
 use crate::fault;
 use crate::policy::Op;
+use crate::quarantine::Entry;
 use crate::sys::attrs::{self, SetTime};
-use crate::sys::{Errno, Stat};
+use crate::sys::{Dir, Errno, Stat};
 
 /// Freeing more than this takes longer than a commit may.
 const LARGE_BYTES: u64 = 1 << 20;
@@ -49,6 +50,7 @@ fn remove(
     let mut loss = Loss::new(tx, context, decision)?;
     volume.incidents.note_times(&loss.incident, at, tx.engine.now);
 
+    let dir = stat.is_dir().then(|| at.dir.subdir(at.name).ok()).flatten();
     let may_move = loss.copy_if_linked(tx, at)?;
     if may_move {
         loss.keep(tx, Keep::Move(at))?;
@@ -61,8 +63,8 @@ fn remove(
 
     // The call has happened, and nothing below can undo that.
     let _ = fault::step("delete.journal");
-    if stat.is_dir() {
-        give_times_back(volume, &loss);
+    if let Some(dir) = dir {
+        give_times_back(volume, &loss, dir);
     }
     observe::deleted(volume, &stat, loss.entry.is_some());
     observe::name_gone(volume, &tx.engine, &loss.decision.op.path, !loss.is_unsafe());
@@ -82,11 +84,17 @@ pub(super) fn pin_if_large(at: &Name<'_>, stat: &Stat) -> Option<OwnedFd> {
 }
 
 /// A saved directory gets the times that it had before the incident emptied it.
-fn give_times_back(volume: &Volume, loss: &Loss<'_>) {
-    let node = volume.backing.node_of(loss.decision.op.stat.ino);
+fn give_times_back(volume: &Volume, loss: &Loss<'_>, dir: Dir) {
+    let ino = loss.decision.op.stat.ino;
+    // Only a copy has to be looked for by its path, which may be very long.
+    let saved = |entry: &Entry| match entry.ino == ino {
+        true => Ok(dir),
+        false => volume.quarantine.home.dir.subdir(entry.stored()),
+    };
+    let node = volume.backing.node_of(ino);
     if let Some(entry) = &loss.entry
         && let Some((atime, mtime)) = volume.incidents.take_times(&loss.incident, node)
-        && let Ok(saved) = volume.quarantine.home.dir.subdir(entry.stored())
+        && let Ok(saved) = saved(entry)
     {
         let _ = attrs::set_times(saved, SetTime::To(atime), SetTime::To(mtime));
     }

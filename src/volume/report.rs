@@ -34,7 +34,7 @@ impl Judged<'_> {
         format!(
             "{} of {} by `{}` (pid {}, uid {}) under lease {}",
             self.decision.op.op,
-            escaped(&self.decision.op.path),
+            escaped(&*text::abridged(&self.decision.op.path)),
             escaped(&self.incident.who.command),
             self.actor.process,
             self.uid,
