@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{Bench, Result, mounts, run};
 
-/// The hard and the soft limit of every guard here.
+/// The hard and the soft limit of a guard here.
 pub const DESCRIPTORS: usize = 4096;
 
 /// Unmounted when dropped. Its policy and its log lie beside the directory.
@@ -61,11 +61,22 @@ pub struct Latency {
 impl Guard {
     /// An empty `policy` is the default one.
     pub fn mount(bench: &Bench, dir: &Path, policy: &str, flags: &[&str]) -> Result<Self> {
+        Self::mount_with(DESCRIPTORS, bench, dir, policy, flags)
+    }
+
+    /// For a daemon that has more files open than [`DESCRIPTORS`] allows.
+    pub fn mount_with(
+        descriptors: usize,
+        bench: &Bench,
+        dir: &Path,
+        policy: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
         let policy_file = dir.with_extension("toml");
         fs::write(&policy_file, policy)?;
         let guard = Self { dir: dir.into(), binary: bench.walguard.clone() };
         let mut mount = Command::new("prlimit");
-        mount.arg(format!("--nofile={DESCRIPTORS}")).arg(&guard.binary).arg("mount").arg(dir);
+        mount.arg(format!("--nofile={descriptors}")).arg(&guard.binary).arg("mount").arg(dir);
         mount.arg("--policy").arg(policy_file).arg("--log").arg(dir.with_extension("log"));
         run::output(mount.args(flags))?;
         Ok(guard)

@@ -79,29 +79,30 @@ impl Unit {
 }
 
 fn remove_chain(bench: &Bench, dir: &Path, levels: usize) -> Result<Vec<Figure>> {
-    nest(dir, levels, |_| Ok(()))?;
+    nest(dir, "d", levels, |_| Ok(()))?;
     remove_nest(bench, dir, levels)
 }
 
 fn remove_comb(bench: &Bench, dir: &Path, levels: usize) -> Result<Vec<Figure>> {
-    nest(dir, levels, |level| {
+    nest(dir, "d", levels, |level| {
         openat(level, "file", OFlags::CREATE | OFlags::WRONLY, Mode::from(0o644))?;
         mkdirat(level, "empty", Mode::from(0o755))
     })?;
     remove_nest(bench, dir, 3 * levels)
 }
 
-/// Makes `d/d/d/…` from descriptors, since its path outgrows `PATH_MAX`.
-fn nest(
+/// Makes `NAME/NAME/…` from descriptors, since its path outgrows `PATH_MAX`.
+pub(super) fn nest(
     dir: &Path,
+    name: &str,
     levels: usize,
     fill: impl Fn(&OwnedFd) -> rustix::io::Result<()>,
 ) -> Result<()> {
     let mut level = OwnedFd::from(File::open(dir)?);
     for _ in 0..levels {
         run::go_on()?;
-        mkdirat(&level, "d", Mode::from(0o755))?;
-        level = openat(&level, "d", OFlags::DIRECTORY, Mode::empty())?;
+        mkdirat(&level, name, Mode::from(0o755))?;
+        level = openat(&level, name, OFlags::DIRECTORY, Mode::empty())?;
         fill(&level)?;
     }
     Ok(())
@@ -211,7 +212,7 @@ fn delete_singly(bench: &Bench, dir: &Path, files: usize) -> Result<Vec<Figure>>
 }
 
 /// Returns once neither the setup nor the start has work left that a measurement would pay for.
-fn mount(bench: &Bench, dir: &Path) -> Result<Guard> {
+pub(super) fn mount(bench: &Bench, dir: &Path) -> Result<Guard> {
     run::flush(dir)?;
     let guard = Guard::mount(bench, dir, "", &[])?;
     guard.await_index().map(|_| guard)

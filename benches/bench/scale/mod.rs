@@ -2,7 +2,9 @@
 
 mod bulk;
 mod cost;
+mod depth;
 mod growth;
+mod holders;
 mod segments;
 
 use std::time::Duration;
@@ -34,6 +36,12 @@ pub struct Options {
     /// The smaller number of levels and renames for `cost`, whose other sizes are in proportion
     #[arg(long, default_value_t = 400, value_parser = parse_count)]
     base: usize,
+    /// The numbers of open files for `open-files`
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = parse_count)]
+    open: Vec<usize>,
+    /// The numbers of levels for `deep-tree`
+    #[arg(long, value_delimiter = ',', default_value = "250,500,1000", value_parser = parse_count)]
+    depths: Vec<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,6 +56,10 @@ enum Part {
     Segments,
     /// Deep trees, directory renames, hard links and single deletes, at one size and at ten times it
     Cost,
+    /// Deletes of files that another process has open, among many others
+    OpenFiles,
+    /// The time and the memory for removing a deep tree
+    DeepTree,
 }
 
 pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
@@ -62,5 +74,7 @@ pub fn measure(bench: &Bench, options: &Options) -> Result<()> {
         Part::Removal => bulk::remove_beside_writer(bench, options.bulk, options.window),
         Part::Segments => segments::measure(bench, options.bulk),
         Part::Cost => cost::measure(bench, options.base),
+        Part::OpenFiles => holders::measure(bench, &options.open),
+        Part::DeepTree => depth::measure(bench, &options.depths),
     })
 }
