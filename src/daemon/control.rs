@@ -48,10 +48,13 @@ pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
             let _ = oldest.shutdown(Shutdown::Read);
         }
         silent.push_back(Arc::downgrade(&stream));
-        let service = service.clone();
-        let _ = super::spawn("client", move || {
-            drop(answering(&stream, |answer| handle(&stream, uid, &service, answer)))
+        let (service, own) = (service.clone(), stream.clone());
+        let started = super::spawn("client", move || {
+            drop(answering(&own, |answer| handle(&own, uid, &service, answer)))
         });
+        if let Err(error) = started.cannot("start a thread in the guard") {
+            let _ = answering(&stream, |answer| answer.finish(Err::<(), _>(error)));
+        }
     }
 }
 
