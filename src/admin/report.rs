@@ -10,6 +10,7 @@ use super::{Answer, EntryView, Selection, damage, moved};
 use crate::cluster::ClusterState;
 use crate::engine::Sources;
 use crate::error::{Cannot, Result};
+use crate::evidence::SkippedBackup;
 use crate::policy::Mode;
 use crate::policy::units::age;
 use crate::quarantine::{Damage, Position, Totals};
@@ -45,6 +46,8 @@ pub struct State {
     pub large_listings: u64,
     /// To the guard's own files.
     pub damage: Vec<Damage>,
+    /// The last that this worker has seen, if that was lately.
+    pub skipped_by_backup: Option<SkippedBackup>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterState>,
 }
@@ -136,6 +139,7 @@ pub fn state(volume: &Volume) -> Result<State> {
         copies: volume.counts.get(Counter::Copies),
         healed: volume.counts.get(Counter::Healed),
         large_listings: observed.listings.large_reads.load(Relaxed),
+        skipped_by_backup: volume.observed.backups.last(volume.now()),
         damage: damage::list(volume),
         cluster: hosts.state(),
     })

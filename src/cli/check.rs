@@ -8,7 +8,7 @@ use super::output::{self, BAD, GOOD, Output, WARY};
 use super::protect::ties;
 use crate::admin::{Alarms, Command, MovedDir};
 use crate::daemon::client::Target;
-use crate::daemon::{Request, Status};
+use crate::daemon::{NO_PROPAGATION, Request, Status, is_isolated};
 use crate::error::Result;
 use crate::policy::{Mode, Safety};
 use crate::quarantine::{Damage, Who};
@@ -43,6 +43,8 @@ pub struct Args {
 struct Report {
     ok: bool,
     mounted: bool,
+    /// Whether its mount stays in a container that has no daemon.
+    isolated: bool,
     /// Whether a guard is serving, in enforce mode.
     enforcing: bool,
     #[serde(flatten)]
@@ -72,8 +74,9 @@ impl Args {
             ));
         }
         let (mounted, dir) = (target.mount.is_some(), shell_word(&target.dir));
-        let state =
-            mounted.then(|| target.ask::<Status>(Request::Status)).transpose()?.map(|it| it.state);
+        let status = mounted.then(|| target.ask::<Status>(Request::Status)).transpose()?;
+        let isolated = target.mount.iter().zip(&status).any(|(mount, it)| is_isolated(mount, it));
+        let state = status.map(|it| it.state);
         let enforcing = state.as_ref().is_some_and(|state| state.mode == Mode::Enforce);
         let (allow, damage) = state.map(|state| (state.allow, state.damage)).unzip();
         if let Some(reason) = allow.flatten().filter(|_| self.require_enforcing) {
@@ -107,10 +110,22 @@ impl Args {
             true => !healed.iter().any(|healing: &Healing| healing.stops_start),
             false => is_whole && !alarms.archive.has_own_gaps && !is_damaged,
         };
-        let ok = passes && (mounted || !needs_mount) && (enforcing || !self.require_enforcing);
+        let ok = passes
+            && ((mounted && !isolated) || !needs_mount)
+            && (enforcing || !self.require_enforcing);
         let safety = alarms.advice.iter().map(|it| it.plan.safety).max().unwrap_or_default();
         let restore = alarms.advice.iter().find_map(|advice| advice.restore.clone());
-        Ok(Report { ok, mounted, enforcing, alarms, safety, restore, healed, needs_mount })
+        Ok(Report {
+            ok,
+            mounted,
+            isolated,
+            enforcing,
+            alarms,
+            safety,
+            restore,
+            healed,
+            needs_mount,
+        })
     }
 }
 
@@ -129,6 +144,9 @@ impl host::Report for Report {
                 out.paint(BAD, "not mounted"),
                 target.start_command()
             ));
+        }
+        if self.isolated {
+            out.line(out.paint(BAD, NO_PROPAGATION.join("; ")));
         }
         alarms.moved_aside.iter().for_each(|moved| print_moved(out, moved));
         if alarms.r#unsafe > 0 {

@@ -11,7 +11,7 @@ use super::{doctor, holding};
 use crate::admin::{Alarms, Command, EntryView, Explanation, Glob, LeaseView, Outcome};
 use crate::admin::{Purge, Purged, Restore, Restored, Selection};
 use crate::daemon::client::{Progress, Target};
-use crate::daemon::{NO_PROPAGATION, Request, Status, is_isolated};
+use crate::daemon::{NO_PROPAGATION, Request, Status, is_isolated, pids};
 use crate::error::{Cannot, Error, Result, fail};
 use crate::lease::Lease;
 use crate::policy::{DRILL, Mode, Verdict};
@@ -76,7 +76,8 @@ fn require_ready(target: &Target) -> Result<Status> {
             None => fail!("{shown} is not guarded; `walguard protect {dir}` sets that up"),
         }
     }
-    let status: Status = target.ask(Request::Status)?;
+    let mut status: Status = target.ask(Request::Status)?;
+    pids::localise(target, &mut status);
     if target.mount.as_ref().is_some_and(|mount| is_isolated(mount, &status)) {
         fail!("{}", NO_PROPAGATION.join("; "));
     }

@@ -2,11 +2,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::output::{self, BAD, GOOD, Output};
+use serde::Serialize;
+
+use super::output::{self, BAD, GOOD, Output, WARY};
 use super::{cluster, host};
 use crate::daemon::client::{Target, disk_is_stuck};
-use crate::daemon::{Request, Status};
+use crate::daemon::namespaces::{STRANDED, stranded};
+use crate::daemon::{NO_PROPAGATION, Request, Status, is_isolated, pids};
 use crate::error::Result;
+use crate::evidence::SkippedBackup;
 use crate::policy::Verdict;
 use crate::text::{self, escaped, shell_word, size};
 
@@ -24,39 +28,67 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut Output) -> Result<ExitCode> {
-        host::report(out, self.dir, |target| target.ask::<Status>(Request::Status))
+        host::report(out, self.dir, examine)
     }
 }
 
-impl host::Report for Status {
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: Status,
+    /// Whether its mount stays in a container that has no daemon.
+    isolated: bool,
+}
+
+fn examine(target: &Target) -> Result<Report> {
+    let mut status: Status = target.ask(Request::Status)?;
+    pids::localise(target, &mut status);
+    let isolated = target.mount.as_ref().is_some_and(|mount| is_isolated(mount, &status));
+    Ok(Report { status, isolated })
+}
+
+impl host::Report for Report {
     fn is_ok(&self) -> bool {
-        self.mounted
+        self.status.mounted && !self.isolated
     }
 
     fn print(&self, out: &mut Output, target: &Target) {
-        let condition =
-            if self.mounted { out.paint(GOOD, "guarded") } else { out.paint(BAD, "not mounted") };
+        let status = &self.status;
+        let condition = match (status.mounted, self.isolated) {
+            (true, false) => out.paint(GOOD, "guarded"),
+            (true, true) => out.paint(BAD, "not guarded"),
+            (false, _) => out.paint(BAD, "not mounted"),
+        };
         out.line(format_args!("{}: {condition}", escaped(&target.dir)));
-        let rows = stored_rows(self)
+        let rows = stored_rows(status)
             .into_iter()
-            .chain(mount_rows(self).into_iter().filter(|_| self.mounted));
-        let etcd = self
+            .chain(mount_rows(status).into_iter().filter(|_| status.mounted));
+        let etcd = status
             .state
             .cluster
             .as_ref()
-            .filter(|_| self.mounted)
+            .filter(|_| status.mounted)
             .map(|it| cluster::describe_etcd(out, it));
         let rows = rows.chain([("cluster", etcd)]);
         out.table(2, None, rows.filter_map(|(label, value)| Some([label.to_owned(), value?])));
-        if let Some(state) = &self.state.cluster {
+        if let Some(state) = &status.state.cluster {
             cluster::print_hosts(out, state);
-            cluster::print_troubles(out, state, self.mounted);
+            cluster::print_troubles(out, state, status.mounted);
         }
-        super::check::print_damage(out, &self.state.damage);
-        if self.waiting_for_disk > 0 {
-            out.line(out.paint(BAD, disk_is_stuck(self.waiting_for_disk, &target.dir)));
+        if self.isolated {
+            out.line(out.paint(BAD, NO_PROPAGATION.join("; ")));
         }
-        if self.state.quarantine.totals.r#unsafe > 0 || self.state.moved_aside > 0 {
+        let ([found, fix], views) = (STRANDED, target.mount.iter().flat_map(stranded));
+        views.for_each(|view| out.line(out.paint(BAD, format_args!("{found}: {view}; {fix}"))));
+        if let Some(SkippedBackup { time, what }) = &status.state.skipped_by_backup {
+            let ago = output::ago(*time);
+            out.line(out.paint(WARY, format_args!("{ago}, {what}; {}", SkippedBackup::FIX)));
+        }
+        super::check::print_damage(out, &status.state.damage);
+        if status.waiting_for_disk > 0 {
+            out.line(out.paint(BAD, disk_is_stuck(status.waiting_for_disk, &target.dir)));
+        }
+        if status.state.quarantine.totals.r#unsafe > 0 || status.state.moved_aside > 0 {
             let check = format!("run `walguard check {}`", shell_word(&target.dir));
             let found = "files that were still needed have been deleted or moved";
             out.line(out.paint(BAD, format_args!("{found}: {check}")));

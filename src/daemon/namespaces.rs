@@ -63,7 +63,8 @@ pub fn stranded(mount: &Guarded) -> Vec<String> {
     let of_table = |(pid, table): (Option<u32>, Vec<Mount>)| {
         let in_sight = table.iter().filter(|it| it.is_guard() && !it.is_covered(&table));
         let earlier = in_sight.cloned().filter_map(Guarded::from_mount).find(|it| {
-            it.address != mount.address && it.address.mark() == Some(mark) && it.is_view(&table)
+            let is_earlier = it.address != mount.address && it.address.mark() == Some(mark);
+            is_earlier && it.is_view(&table) && it.address.connect().is_err()
         })?;
         Some(describe(pid, &earlier.dir))
     };

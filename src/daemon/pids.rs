@@ -1,6 +1,7 @@
 //! Process numbers between a command and a guard, which may be in different pid namespaces.
 
 use super::client::Target;
+use super::protocol::Status;
 use crate::lease::Process;
 use crate::sys::peer::{Peer, nested_pids};
 use crate::sys::proc::{self, Task};
@@ -13,6 +14,14 @@ pub fn for_guard(target: &Target, process: Process) -> Option<Process> {
     match nested_pids(Peer::of(stream).ok()?.pid?).len() {
         0 | 1 => Some(process),
         depth => Some(Process { pid: *nested_pids(process.pid).get(depth - 1)?, ..process }),
+    }
+}
+
+/// Gives a status this namespace's numbers, which an operator may well pass to `kill`.
+pub fn localise(target: &Target, status: &mut Status) {
+    if status.in_pid_namespace {
+        let pids = status.worker_pid.iter_mut().chain(&mut status.supervisor_pid);
+        pids.for_each(|pid| *pid = from_guard(target, *pid));
     }
 }
 

@@ -73,8 +73,14 @@ pub fn do_chores(volume: &Volume) {
 }
 
 pub fn watch_archives(volume: &Volume) {
-    let mut next_audit = Instant::now();
+    let (mut next_audit, mut next_search) = (Instant::now(), Instant::now());
     loop {
+        let started = Instant::now();
+        if started >= next_search {
+            volume.observed.backups.look_at_all(volume.now());
+            // Many processes are searched less often, and never take over 0.2% of the time.
+            next_search = started + (500 * started.elapsed()).clamp(AUDIT_EVERY, 6 * AUDIT_EVERY);
+        }
         audit::look_ahead(volume);
         let started = Instant::now();
         if started >= next_audit {

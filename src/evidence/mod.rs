@@ -1,6 +1,7 @@
 //! What rules infer leases from: what has happened to a file, and the files around it.
 
 mod awaited;
+mod backups;
 mod crashes;
 mod edits;
 mod elsewhere;
@@ -18,6 +19,7 @@ mod unshared;
 mod writers;
 
 pub use awaited::Awaited;
+pub use backups::SkippedBackup;
 pub use elsewhere::OpenFile;
 pub use files::{Doubt, Evidence};
 pub use history::{FileHistory, History, Writer};

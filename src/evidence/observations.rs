@@ -3,6 +3,7 @@
 use std::io;
 
 use super::Listings;
+use super::backups::Backups;
 use super::edits::Edits;
 use super::history::History;
 use super::holders::Holders;
@@ -13,6 +14,7 @@ use crate::policy::Policy;
 
 pub struct Observations {
     pub actors: Actors,
+    pub backups: Backups,
     pub edits: Edits,
     pub history: History,
     pub holders: Holders,
@@ -25,6 +27,7 @@ impl Observations {
     pub fn open(memory: &Memory, device: Option<u64>, is_shared: bool) -> io::Result<Self> {
         Ok(Self {
             actors: Actors::open(memory)?,
+            backups: Backups::new(device.unwrap_or_default()),
             edits: Edits::default(),
             history: History::open(memory, is_shared)?,
             holders: Holders::open(memory, device.unwrap_or_default())?,

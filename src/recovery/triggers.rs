@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::OFlags;
 
 use super::{Healer, StartGate};
-use crate::backing::{Caller, Handle, NodeAttr, NodeId};
+use crate::backing::{Caller, Handle, NodeAttr, NodeId, ROOT};
 use crate::engine::Engine;
 use crate::identity::{self, Role};
 use crate::policy::Rule;
@@ -67,6 +67,9 @@ pub fn open(
     node: NodeId,
     flags: OFlags,
 ) -> io::Result<Arc<Handle>> {
+    if node == ROOT {
+        volume.observed.backups.note_visit(caller.thread, volume.now());
+    }
     let watches = &volume.rules().watches;
     let may_heal = watches.heals && flags.contains(OFlags::DIRECTORY);
     if (watches.starts || may_heal)

@@ -163,6 +163,12 @@ pub fn command_line(pid: u32, limit: u64) -> Option<OsString> {
     Some(OsString::from_vec(spaced.trim_ascii_end().to_vec())).filter(|line| !line.is_empty())
 }
 
+/// The words of the command line, the program's first.
+pub fn arguments(pid: u32) -> Vec<String> {
+    let bytes = read(pid, "cmdline", 1 << 20).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+}
+
 /// The innermost systemd service or scope that the process runs in.
 pub fn systemd_unit(pid: u32) -> Option<String> {
     let groups = String::from_utf8(read(pid, "cgroup", 8192)?).ok()?;

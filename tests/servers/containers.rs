@@ -17,7 +17,8 @@ fn follow(mnt: &TestMount, heading: &str) -> Run {
 
 #[track_caller]
 fn sh(mnt: &TestMount, script: &str) -> Run {
-    let variables = "cd $BASE; VOLUME=$DIR; BUNDLES=$BASE/bundles; PATH=$BASE/bin:$PATH";
+    let variables =
+        "cd $BASE; VOLUME=$BASE/volumes/db; BUNDLES=$BASE/bundles; PATH=$BASE/bin:$PATH";
     run_within(3 * PATIENCE, &mut mnt.shell(&format!("{variables}\n{script}")))
 }
 
@@ -27,6 +28,7 @@ struct Host(TestMount);
 impl Host {
     fn new() -> Self {
         let mnt = TestMount::new();
+        mnt.sh("mkdir -p $BASE/volumes/db").ok();
         mnt.sh(&format!("mkdir $BASE/bin; cat >$BASE/bin/crun <<'EOF'\n{CRUN}\nEOF")).ok();
         mnt.sh("chmod +x $BASE/bin/crun").ok();
         mnt.sh("install $(type -P walguard) $BASE/bin").ok();
@@ -86,4 +88,14 @@ fn postgres_in_a_container_is_quiet_and_healed_under_a_guard_in_another() {
         follow(&host.0, heading).ok();
     }
     host.assert_quiet_and_healed();
+
+    let status = "walguard status $VOLUME --json";
+    sh(&host.0, &format!("kill -9 $({status} | jq '.supervisor_pid, .worker_pid')")).ok();
+    wait_for("a dead mount", || sh(&host.0, status).stderr.contains("is dead"));
+    sh(&host.0, "crun delete --force guard; crun run --detach --bundle $BUNDLES/guard guard").ok();
+    wait_for("the next guard", || sh(&host.0, status).code == 0);
+    sh(&host.0, "crun delete --force db").ok();
+    follow(&host.0, "Start the daemon").ok();
+    host.await_start();
+    assert_eq!(host.sql("select count(*) from log").ok(), "5000");
 }

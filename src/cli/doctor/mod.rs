@@ -12,9 +12,10 @@ use serde::Serialize;
 use super::host::{self, Report as _};
 use super::output::{BAD, GOOD, Output, WARY};
 use crate::daemon::client::Target;
-use crate::daemon::{Request, Status};
+use crate::daemon::{Request, Status, pids};
 use crate::error::Result;
-use crate::readers::{Diagnosis, Level};
+use crate::evidence::SkippedBackup;
+use crate::readers::{Check, Diagnosis, Level};
 use crate::{admin, text};
 pub use guard::processes;
 
@@ -90,12 +91,13 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
         return Ok(vec![problem]);
     }
     let asked = target.has_quarantine()?.then(|| target.ask::<Status>(Request::Status));
-    let status = match asked.transpose() {
+    let mut status = match asked.transpose() {
         Ok(status) => status,
         // Any other check would hang on this mount, or fail.
         Err(error) if target.mount.is_some() => return Ok(vec![guard::silent(target, &error)]),
         Err(error) => return Err(error),
     };
+    status.iter_mut().for_each(|status| pids::localise(target, status));
     let status = status.as_ref();
     let serving = status.filter(|status| status.mounted);
     let mut findings = guard::condition(target, status);
@@ -106,6 +108,7 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
     findings.push(guard::processes(target, serving));
     findings.extend(guard::other_views(target));
     findings.extend(serving.iter().flat_map(|status| containers::findings(target, status)));
+    findings.extend(serving.and_then(skipped_by_backup));
     findings.extend(confinement::findings(target));
     findings.extend(status.iter().flat_map(|status| cluster::findings(target, status)));
     let profile = serving.map(|status| status.state.profile.as_str());
@@ -113,4 +116,11 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
     findings.extend(admin::diagnose(&target.dir, &target.given, profile, has_passthrough));
     findings.push(machine::space(target, status)?);
     Ok(findings)
+}
+
+fn skipped_by_backup(status: &Status) -> Option<Diagnosis> {
+    let SkippedBackup { time, what } = status.state.skipped_by_backup.as_ref()?;
+    Some(
+        Check("backups").note(format!("{}, {what}", super::output::ago(*time)), SkippedBackup::FIX),
+    )
 }
