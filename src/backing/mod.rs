@@ -10,7 +10,9 @@ mod create;
 mod files;
 mod handles;
 mod listing;
+mod locks;
 mod nodes;
+mod ranges;
 mod tree;
 
 pub use attributes::Changes;
@@ -18,5 +20,6 @@ pub use caller::Caller;
 pub use create::New;
 pub use handles::{Connection, FdStore, Handle, HandleId, Handles, Opener, Resumed};
 pub use listing::Listed;
+pub use locks::{LockOwner, LockRequest, carries_locks};
 pub use nodes::{HiddenSubtree, NodeAttr, NodeId, ROOT};
 pub use tree::{Backing, CACHE_TIME, Name};

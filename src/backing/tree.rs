@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 
+use super::locks::Locks;
 use super::nodes::{HIDDEN_BIT, Node, Nodes, Origin};
 use super::{Connection, Handle, Handles, HiddenSubtree, NodeAttr, NodeId, ROOT, Resumed};
 use crate::memory::Memory;
@@ -30,6 +31,7 @@ pub struct Name<'a> {
 pub struct Backing {
     pub root: Dir,
     pub handles: Handles,
+    pub locks: Locks,
     pub(super) nodes: Nodes,
     pub(super) hidden: HiddenSubtree,
     /// The hidden subtree is a subdirectory of the real root, and so adds to its link count.
@@ -53,6 +55,7 @@ impl Backing {
         Ok(Self {
             nodes,
             opened_top: sys::creds::is_root().then_some(top),
+            locks: Locks::new(memory, connection.as_ref().map(|it| it.fd_store.clone()))?,
             handles: Handles::new(memory, connection)?,
             hidden_is_inside: root.find(hidden.name)?.is_some_and(|stat| stat.is_dir()),
             permission_changes: AtomicU64::new(0),

@@ -128,6 +128,8 @@ pub enum Order {
     Stop,
     /// Save everything and exit, unless a file is open.
     EndIfIdle,
+    /// Before [`Self::Serve`], with a stored descriptor that carries locks.
+    TakeLocks(u64),
 }
 
 #[derive(Serialize, Deserialize)]

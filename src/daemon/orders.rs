@@ -80,6 +80,7 @@ pub fn accept_adoption(service: &Arc<Service>, stream: &UnixStream) -> Result<()
     let Some(link) = service.uplink.replace(greet).cannot("hand the mount over")? else {
         fail!("the guard has a supervisor")
     };
+    service.volume.backing.locks.store_again();
     service.volume.backing.handles.store_again();
     let service = service.clone();
     spawn("link", move || obey(&service, &link)).cannot("start a thread")

@@ -64,6 +64,8 @@ pub struct Status {
     /// Whether the mount would survive the worker's death.
     pub resumable: bool,
     pub resumable_note: Option<String>,
+    /// Whether locks on the mount are taken on the real files.
+    pub shares_locks: bool,
     /// Whether it is in a pid namespace, and so cannot tell callers from outside that apart.
     pub in_pid_namespace: bool,
     pub restarts: u64,

@@ -74,6 +74,7 @@ impl Service {
             passthrough_note: settings.why_no_passthrough.clone(),
             resumable: resumable_note.is_none(),
             resumable_note,
+            shares_locks: settings.terms.shares_locks,
             in_pid_namespace: proc::is_in_own_namespace(),
             restarts: self.takeover.restarts,
             upgrades: self.takeover.upgrades,

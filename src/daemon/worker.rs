@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
@@ -15,7 +16,7 @@ use crate::backing::{Connection, Resumed};
 use crate::engine::Rules;
 use crate::error::{Cannot, Error, Result, fail};
 use crate::fault;
-use crate::fuse::{self, Meter, Panics, Recovery, Server, ServerOptions, replay};
+use crate::fuse::{self, Meter, Panics, Recovery, Server, ServerOptions, Waits, replay};
 use crate::memory::{self, Memory};
 use crate::quarantine::QuarantineDir;
 use crate::volume::{self, Hooks, Location, Purpose, upkeep};
@@ -78,8 +79,13 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         link.send(&report, &[]).cannot("reach the supervisor")?;
     }
 
-    let Some((Order::Serve(takeover), _)) = orders.next().flatten() else {
-        fail!("the supervisor gave no order to serve")
+    let mut locks = FxHashMap::default();
+    let takeover = loop {
+        match orders.next().flatten() {
+            Some((Order::TakeLocks(key), mut fds)) => locks.extend(fds.pop().map(|fd| (key, fd))),
+            Some((Order::Serve(takeover), _)) => break takeover,
+            _ => fail!("the supervisor gave no order to serve"),
+        }
     };
     fault::step("worker.serve").cannot("take over")?;
     let number = takeover.restarts + takeover.upgrades;
@@ -96,6 +102,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         .then_some(Resumed { failed: &takeover.failed, all_failed: takeover.all_failed });
     let purpose = Purpose::Serve { connection, device: settings.device_number, resumed };
     let volume = Arc::new(volume::open(location, &memory, purpose)?);
+    volume.backing.locks.resume(&volume.backing.handles, locks);
     if takeover.lacks_stored_fds {
         volume.backing.handles.store_again();
     }
@@ -108,7 +115,11 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         false => replay::take_over(&memory, &device).cannot("keep the requests in flight")?,
     };
     let resend = takeover.resumed && terms.offers_resend;
-    let options = ServerOptions { terms, resend, unanswered, may_pin };
+    let waits = device
+        .try_clone()
+        .and_then(|it| Waits::open(volume.clone(), it.into(), &memory, terms.offers_resend));
+    let waits = Arc::new(waits.cannot("keep the waits for locks")?);
+    let options = ServerOptions { terms, resend, unanswered, waits: waits.clone(), may_pin };
     let server = panics
         .and_then(|panics| Server::new(device, options, volume.clone(), meter.clone(), panics))
         .cannot("join the mount")?;
@@ -129,6 +140,7 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
         last_on_alarm,
     });
     start_threads(&service, control, metrics, hangups, server.pulse()).cannot("start a thread")?;
+    spawn("locks", move || waits.watch()).cannot("start a thread")?;
     Ok((service, server))
 }
 

@@ -1,6 +1,6 @@
 //! Each handler translates a request, makes one call, and replies.
 //!
-//! Locks, `access` and `poll` have no handler, which leaves them to the kernel.
+//! `access` and `poll` have no handler, which leaves them to the kernel.
 
 use std::ffi::OsStr;
 use std::io;
@@ -11,18 +11,22 @@ use std::time::SystemTime;
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, FileHandle, Forget, INodeNo, KernelConfig, LockOwner,
     OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr, Request, TimeOrNow, WriteFlags,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs,
+    ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use rustix::fs::{FallocateFlags, OFlags};
 
 use super::dispatcher::{Dispatcher, Waiter};
 use super::meter::RequestKind;
-use super::translate::{self, Respond, caller, open_flags};
-use super::{Meter, Panics, Terms, Timed};
-use crate::backing::{Changes, Listed, New};
+use super::releases::Releases;
+use super::translate::{self, Respond, caller, lock_request, open_flags};
+use super::{Meter, Panics, Terms, Timed, Waits};
+use crate::backing::LockOwner::{Fcntl, Flock};
+use crate::backing::{Changes, Listed, LockRequest, New};
 use crate::policy::Op;
 use crate::recovery::{StartGate, triggers};
+use crate::sys::device::lock::Range;
+use crate::sys::{Errno, ErrorExt};
 use crate::volume::Volume;
 
 /// Each thread has one.
@@ -35,6 +39,8 @@ pub struct Adapter {
     pub dispatcher: Option<Arc<Dispatcher>>,
     pub panics: Arc<Panics>,
     pub terms: Terms,
+    pub waits: Arc<Waits>,
+    pub releases: Arc<Releases>,
 }
 
 fn waiter(kind: RequestKind, req: &Request) -> Option<Waiter> {
@@ -118,9 +124,47 @@ impl Adapter {
         });
     }
 
-    fn close(&self, kind: RequestKind, req: &Request, handle: FileHandle, reply: ReplyEmpty) {
+    fn lock(&self, req: &Request, request: LockRequest, may_wait: bool, reply: ReplyEmpty) {
+        let attempt = |volume: &Volume| {
+            self.releases.wait_while(|| volume.backing.locks.hangs_on_a_close(&request, may_wait));
+            volume.set_lock(&request).inspect(|()| self.waits.retry(request.node))
+        };
+        let work = || match self.call(RequestKind::Setlk, req, attempt) {
+            Err(error) if may_wait && error.is(Errno::AGAIN) && self.dispatcher.is_some() => {
+                self.waits.add(request, caller(req).resent, Box::new(|it| reply.respond(it)));
+                None
+            }
+            // A replay's session does not last, so it is told that the answer goes another way.
+            Err(error) if may_wait && error.is(Errno::AGAIN) => {
+                self.waits.add(request, true, self.waits.direct_answer(request.id));
+                Some((reply, Err(Errno::INPROGRESS.into())))
+            }
+            result => Some((reply, result)),
+        };
+        self.dispatch(waiter(RequestKind::Setlk, req), work, |answer| {
+            answer.into_iter().for_each(|(reply, result)| reply.respond(result))
+        });
+    }
+
+    fn close(
+        &self,
+        kind: RequestKind,
+        req: &Request,
+        (node, handle): (INodeNo, FileHandle),
+        reply: ReplyEmpty,
+    ) {
+        self.releases.begin();
+        let call = |volume: &Volume| {
+            if volume.backing.locks.release(&volume.backing.handles, node.0, handle.0) {
+                self.waits.retry(node.0);
+            }
+            volume.release(handle.0)
+        };
         // The reply is part of the work: in it the kernel may free a deleted file's cached pages.
-        let release = || reply.respond(self.call(kind, req, |volume| volume.release(handle.0)));
+        let release = || {
+            reply.respond(self.call(kind, req, call));
+            self.releases.end();
+        };
         if self.volume.closes_quickly(handle.0) {
             self.dispatch_quickly(release);
         } else {
@@ -139,6 +183,11 @@ impl Adapter {
 impl fuser::Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         self.terms.ask_for(config);
+        Ok(())
+    }
+
+    /// Refusing one would make the kernel send no more, and [`Waits`] could not see them.
+    fn interrupt(&self, _: &Request, _: RequestId) -> Result<(), fuser::Errno> {
         Ok(())
     }
 
@@ -342,25 +391,85 @@ impl fuser::Filesystem for Adapter {
     fn flush(
         &self,
         req: &Request,
-        _: INodeNo,
+        node: INodeNo,
         handle: FileHandle,
-        _: LockOwner,
+        owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        self.serve(RequestKind::Flush, req, reply, |volume| volume.flush(&caller(req), handle.0));
+        self.serve(RequestKind::Flush, req, reply, |volume| {
+            // First, since whoever gets the lock next must find a crash noted.
+            let flushed = volume.flush(&caller(req), handle.0);
+            if volume.backing.locks.close(&volume.backing.handles, node.0, handle.0, owner.0) {
+                self.waits.retry(node.0);
+            }
+            flushed
+        });
+    }
+
+    fn getlk(
+        &self,
+        req: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        mode: i32,
+        pid: u32,
+        reply: ReplyLock,
+    ) {
+        let range = Range { first, last };
+        let request = lock_request(req, (node, handle), (Fcntl(owner.0), pid), range, mode);
+        self.serve(RequestKind::Getlk, req, reply, |Volume { backing, .. }| {
+            self.releases.wait_while(|| backing.locks.hangs_on_a_close(&request, false));
+            backing.locks.test(&backing.handles, &request)
+        });
+    }
+
+    fn setlk(
+        &self,
+        req: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        mode: i32,
+        pid: u32,
+        may_wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let range = Range { first, last };
+        let request = lock_request(req, (node, handle), (Fcntl(owner.0), pid), range, mode);
+        self.lock(req, request, may_wait, reply);
+    }
+
+    fn flock(
+        &self,
+        req: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        _: LockOwner,
+        mode: i32,
+        pid: u32,
+        may_wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let request = lock_request(req, (node, handle), (Flock(handle.0), pid), Range::WHOLE, mode);
+        self.lock(req, request, may_wait, reply);
     }
 
     fn release(
         &self,
         req: &Request,
-        _: INodeNo,
+        node: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
         _: Option<LockOwner>,
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.close(RequestKind::Release, req, handle, reply);
+        self.close(RequestKind::Release, req, (node, handle), reply);
     }
 
     fn fsync(
@@ -425,12 +534,12 @@ impl fuser::Filesystem for Adapter {
     fn releasedir(
         &self,
         req: &Request,
-        _: INodeNo,
+        node: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
         reply: ReplyEmpty,
     ) {
-        self.close(RequestKind::Releasedir, req, handle, reply);
+        self.close(RequestKind::Releasedir, req, (node, handle), reply);
     }
 
     fn fsyncdir(

@@ -5,11 +5,13 @@ mod affinity;
 mod dispatcher;
 mod meter;
 mod panics;
+mod releases;
 pub mod replay;
 mod room;
 mod server;
 mod terms;
 mod translate;
+mod waits;
 mod waker;
 
 pub use dispatcher::Threads;
@@ -17,3 +19,4 @@ pub use meter::{Latency, Meter, Timed};
 pub use panics::{Panics, Recovery, is_in_request};
 pub use server::{Server, ServerOptions};
 pub use terms::Terms;
+pub use waits::Waits;

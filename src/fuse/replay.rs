@@ -17,10 +17,11 @@ use crate::sys::device;
 
 /// Where the id is, in the headers of both requests and replies. Each begins with its length.
 const ID: std::ops::Range<usize> = 8..16;
+const ERROR: std::ops::Range<usize> = 4..8;
 
 pub struct Unanswered {
     slot: usize,
-    id: u64,
+    pub id: u64,
     bytes: Vec<u8>,
 }
 
@@ -66,7 +67,10 @@ impl Unanswered {
             .get_mut(ID)
             .ok_or(io::ErrorKind::UnexpectedEof)?
             .copy_from_slice(&self.id.to_ne_bytes());
-        rustix::io::write(device, &reply)?;
+        // A caller that waits for a lock is answered when it has it.
+        if reply[ERROR] != (-libc::EINPROGRESS).to_ne_bytes() {
+            rustix::io::write(device, &reply)?;
+        }
         buffers::release(self.slot);
         Ok(())
     }

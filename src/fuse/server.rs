@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use super::adapter::Adapter;
 use super::dispatcher::Dispatcher;
+use super::releases::Releases;
 use super::replay::Unanswered;
-use super::{Meter, Panics, Terms, Threads, room};
+use super::{Meter, Panics, Terms, Threads, Waits, room};
 use crate::backing::NodeId;
 use crate::sys::{self, device, sched};
 use crate::volume::Volume;
@@ -33,6 +34,7 @@ pub struct ServerOptions {
     pub resend: bool,
     /// The same, where the kernel cannot send them again.
     pub unanswered: Vec<Unanswered>,
+    pub waits: Arc<Waits>,
     pub may_pin: bool,
 }
 
@@ -64,7 +66,8 @@ impl Server {
         panics: Panics,
     ) -> io::Result<Self> {
         sys::map_large_allocations();
-        let ServerOptions { terms, resend, unanswered, may_pin } = options;
+        let ServerOptions { terms, resend, unanswered, waits, may_pin } = options;
+        waits.resume(|id| unanswered.iter().any(|request| request.id == id));
         let (notify, notices) = mpsc::channel();
         let ask = notify.clone();
         let grow = Box::new(move || drop(ask.send(Notice::AllBusy)));
@@ -76,6 +79,8 @@ impl Server {
             dispatcher: Some(dispatcher.clone()),
             panics: Arc::new(panics),
             terms,
+            waits,
+            releases: Arc::new(Releases::new(device.try_clone()?.into())),
         };
         let first = adapter.terms.join(&device, adapter.clone())?;
         if resend {

@@ -26,6 +26,9 @@ pub struct Terms {
     lists_attributes: bool,
     pub offers_passthrough: bool,
     pub offers_resend: bool,
+    /// Otherwise the kernel keeps locks to the mount.
+    #[serde(default)]
+    pub shares_locks: bool,
 }
 
 impl Terms {
@@ -47,9 +50,13 @@ impl Terms {
 
     /// Whether an interrupt has its request's id plus one, which a replay relies on.
     pub fn numbers_interrupts(&self) -> bool {
+        self.minor_version() >= 28
+    }
+
+    fn minor_version(&self) -> u32 {
         const MINOR_VERSION: usize = 44;
         let minor = self.init.get(MINOR_VERSION..).and_then(<[u8]>::first_chunk);
-        minor.is_some_and(|minor| u32::from_ne_bytes(*minor) >= 28)
+        minor.map_or(0, |minor| u32::from_ne_bytes(*minor))
     }
 
     /// A session of one thread on the mount. It shares the device's one open file: with a clone
@@ -76,6 +83,14 @@ impl Terms {
         if self.lists_attributes {
             // Only a listing's first part, and further ones while the caller is seen to use them.
             wanted |= InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO;
+        }
+        // Before Linux 5.1, there is no telling whether a wait for a lock has been interrupted.
+        self.shares_locks = self.minor_version() >= 29;
+        if self.shares_locks {
+            wanted |= InitFlags::FUSE_POSIX_LOCKS
+                | InitFlags::FUSE_FLOCK_LOCKS
+                // So whoever gets a lock reads what its last holder wrote to the real file.
+                | InitFlags::FUSE_AUTO_INVAL_DATA;
         }
         let offered = config.capabilities();
         let _ = config.add_capabilities(wanted & offered);

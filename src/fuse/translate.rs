@@ -5,15 +5,16 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
     Errno, FileAttr, FileHandle, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen,
-    ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow,
+    ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek,
+    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow,
 };
 use rustix::fs::{FileType, OFlags, StatVfs};
 
-use crate::backing::{CACHE_TIME, Caller, Handle, Listed, NodeAttr, ROOT};
+use crate::backing::{CACHE_TIME, Caller, Handle, Listed, LockOwner, LockRequest, NodeAttr, ROOT};
 use crate::sys::attrs::SetTime;
 use crate::sys::creds::User;
 use crate::sys::device::LentId;
+use crate::sys::device::lock::{Conflict, Mode, Range};
 
 /// Set in the id of a request that the kernel is sending for the second time.
 pub const RESENT: u64 = 1 << 63;
@@ -24,6 +25,17 @@ pub fn caller(request: &Request) -> Caller {
         User { uid: request.uid().unwrap_or(u32::MAX), gid: request.gid().unwrap_or(u32::MAX) };
     let id = request.request_id().0;
     Caller { user, thread: request.pid(), request: id & !RESENT, resent: id & RESENT != 0 }
+}
+
+pub fn lock_request(
+    request: &Request,
+    (node, handle): (INodeNo, FileHandle),
+    (owner, pid): (LockOwner, u32),
+    range: Range,
+    mode: i32,
+) -> LockRequest {
+    let (id, mode) = (caller(request).request, Mode::from_raw(mode));
+    LockRequest { id, node: node.0, handle: handle.0, owner, pid, range, mode }
 }
 
 pub fn open_flags(flags: i32) -> OFlags {
@@ -50,7 +62,7 @@ pub fn file_type(kind: FileType) -> fuser::FileType {
     }
 }
 
-fn errno(error: &io::Error) -> Errno {
+pub fn errno(error: &io::Error) -> Errno {
     match error.raw_os_error() {
         // The kernel remembers ENOSYS: after one from fsync, it would never ask again.
         Some(libc::ENOSYS) => Errno::from_i32(libc::EOPNOTSUPP),
@@ -134,10 +146,9 @@ fn name_cache_time(entry: &NodeAttr) -> &'static Duration {
     if entry.is_shared { &Duration::ZERO } else { cache_time(entry) }
 }
 
-/// A writer's close is how a crash is seen. Nobody else's needs a request.
+/// Never with `FOPEN_NOFLUSH`: even a reader's close ends its process's POSIX locks.
 fn how_opened(handle: &Handle) -> (FileHandle, FopenFlags) {
-    let flags = if handle.info.writes() { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH };
-    (FileHandle(handle.id), flags)
+    (FileHandle(handle.id), FopenFlags::empty())
 }
 
 /// A reply that can be given the result of the one call that a handler makes.
@@ -191,6 +202,10 @@ respond! {
         0 => reply.size(bytes.len() as u32),
         _ if bytes.len() > room as usize => reply.error(Errno::ERANGE),
         _ => reply.data(&bytes),
+    };
+    ReplyLock, |reply, found|: Option<Conflict> => {
+        let (range, pid) = found.map_or((Range::WHOLE, 0), |it| (it.range, it.pid));
+        reply.locked(range.first, range.last, Mode::to_raw(found.map(|it| it.mode)), pid);
     };
     ReplyStatfs, |reply, fs|: StatVfs => {
         let (block, name, fragment) = (fs.f_bsize as u32, fs.f_namemax as u32, fs.f_frsize as u32);

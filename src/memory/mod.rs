@@ -52,6 +52,8 @@ pub enum Region {
     Writers,
     Unshared,
     OwnFiles,
+    Locks,
+    LockWaits,
 }
 
 pub struct Memory(File);

@@ -158,7 +158,8 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         let mut bytes =
             postcard::to_extend(value, Vec::with_capacity(128)).map_err(io::Error::other)?;
         // Few distinct lengths, so that freed blocks find a new use.
-        bytes.resize(bytes.len().next_multiple_of(16), 0);
+        let step = (bytes.len().next_power_of_two() / 16).max(16);
+        bytes.resize(bytes.len().next_multiple_of(step), 0);
         let length = VALUE + bytes.len() / 8;
         let block = self.allocate(length)?;
         self.words[block + KEY].store(key, Relaxed);

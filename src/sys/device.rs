@@ -1,7 +1,10 @@
 //! What a replaceable worker needs of `/dev/fuse`, beyond what fuser offers safely.
 
+pub mod lock;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use fuser::{BackingId, ReplyCreate, ReplyOpen};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -57,11 +60,22 @@ pub fn substitute(target: impl AsFd, device: impl AsFd) -> io::Result<()> {
 
 /// Asks the kernel to send again every request that was read and never answered.
 pub fn resend(device: impl AsFd) -> io::Result<()> {
-    const FUSE_NOTIFY_RESEND: u32 = 7;
-    // A bare `fuse_out_header`: its length, the code where an error would be, and no request id.
+    const FUSE_NOTIFY_RESEND: i32 = 7;
+    // A notice has no request id, and its code where an error would be.
+    write_header(device, 0, FUSE_NOTIFY_RESEND)
+}
+
+/// Answers a request whose reply has no body. An `errno` of zero is success.
+pub fn answer(device: impl AsFd, request: u64, errno: i32) -> io::Result<()> {
+    write_header(device, request, -errno)
+}
+
+/// A bare `fuse_out_header`, which begins with its length.
+fn write_header(device: impl AsFd, request: u64, code: i32) -> io::Result<()> {
     let mut header = [0; 16];
     header[..4].copy_from_slice(&16u32.to_ne_bytes());
-    header[4..8].copy_from_slice(&FUSE_NOTIFY_RESEND.to_ne_bytes());
+    header[4..8].copy_from_slice(&code.to_ne_bytes());
+    header[8..].copy_from_slice(&request.to_ne_bytes());
     rustix::io::write(device, &header)?;
     Ok(())
 }
@@ -69,10 +83,27 @@ pub fn resend(device: impl AsFd) -> io::Result<()> {
 /// Whether the kernel still waits for the answer to a request that has been read.
 pub fn is_unanswered(device: impl AsFd, request: u64) -> bool {
     // With the lowest bit set this answers an interrupt of the request, which changes nothing.
-    let mut header = [0; 16];
-    header[..4].copy_from_slice(&16u32.to_ne_bytes());
-    header[8..].copy_from_slice(&(request | 1).to_ne_bytes());
-    rustix::io::write(device, &header).is_ok()
+    answer(device, request | 1, 0).is_ok()
+}
+
+/// Whether a signal has come for the caller of a request that has been read.
+pub fn is_interrupted(device: impl AsFd, request: u64) -> bool {
+    // This asks for the interrupt once more. Since Linux 5.1 that is refused if there was none.
+    answer(device, request | 1, libc::EAGAIN).is_ok()
+}
+
+/// How long the kernel lets a request go unanswered before it aborts the mount.
+pub fn request_timeout() -> Option<Duration> {
+    let seconds = |name| {
+        let text = std::fs::read_to_string(format!("/proc/sys/fs/fuse/{name}_request_timeout"));
+        text.ok()?.trim().parse().ok().filter(|&seconds| seconds > 0)
+    };
+    ["default", "max"].into_iter().filter_map(seconds).min().map(Duration::from_secs)
+}
+
+/// Whether a request is waiting to be read.
+pub fn has_requests(device: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&device, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// False once the filesystem is unmounted, or its connection aborted.

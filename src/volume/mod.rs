@@ -8,6 +8,7 @@ mod clock;
 mod counts;
 mod edits;
 mod incidents;
+mod locks;
 mod loss;
 mod namespace;
 pub mod observe;

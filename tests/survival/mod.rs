@@ -2,6 +2,7 @@
 
 mod faults;
 mod formats;
+mod locks;
 mod own_files;
 mod power;
 mod races;

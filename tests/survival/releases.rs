@@ -275,6 +275,8 @@ fn a_releases_mount_is_upgraded_under_a_writer_and_then_survives_a_kill() {
     for released in releases().map(Released::new) {
         let (mnt, todays) = (&released.mnt, Path::new(WALGUARD).canonicalize().unwrap());
         let mut daemon = Holder::open(&mnt.path("live"));
+        let locker = mnt.start("exec 9> locked; flock 9; touch $BASE/held; exec sleep 1000");
+        wait_for("the lock", || mnt.base.join("held").exists());
         let (written, over) = (AtomicUsize::new(0), AtomicBool::new(false));
         let await_writes = || {
             let before = written.load(Relaxed);
@@ -310,6 +312,12 @@ fn a_releases_mount_is_upgraded_under_a_writer_and_then_survives_a_kill() {
             over.store(true, Relaxed);
             upgraded.unwrap();
         });
+
+        // The kernel has the locks of this mount for as long as it lasts.
+        mnt.sh("flock -n locked true").exits(1);
+        locker.stop(Signal::KILL);
+        mnt.sh("flock -n locked true").ok();
+        mnt.wg("doctor", &[]).says("do not meet this mount's locks");
 
         released.assert_still_guards();
         // Only the release's worker saw this file being opened.

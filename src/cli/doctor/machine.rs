@@ -42,7 +42,17 @@ pub fn as_mounted(status: &Status) -> Vec<Diagnosis> {
             }
         }
     };
-    [passthrough, resumable].into_iter().chain(pid_namespace(status.in_pid_namespace)).collect()
+    let locks = match status.shares_locks {
+        true => KERNEL.ok("locks are shared with the real files"),
+        false => KERNEL.note(
+            "programs on the real files do not meet this mount's locks",
+            "with the daemon stopped, mount again with this release, on Linux 5.1 or later",
+        ),
+    };
+    [passthrough, resumable, locks]
+        .into_iter()
+        .chain(pid_namespace(status.in_pid_namespace))
+        .collect()
 }
 
 /// With this, nothing else can be examined.

@@ -1,7 +1,7 @@
 //! Starting workers, replacing those that die, and upgrading.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -13,7 +13,8 @@ use signal_hook::consts::{SIGKILL, SIGTERM};
 use super::adopt::Standing;
 use super::child::{Child, StoredFds, Wakeup};
 use super::record::{self, Key};
-use crate::daemon::link::{Descriptors, Settings, Takeover};
+use crate::backing::carries_locks;
+use crate::daemon::link::{Descriptors, Order, Settings, Takeover};
 use crate::daemon::protocol::{Upgraded, VERSION, is_older};
 use crate::error::{Cannot, Result, fail};
 use crate::sys::{self, device};
@@ -63,6 +64,10 @@ impl Supervisor {
             Some((handle, sys::take_writeback_error(errseq_fd)?))
         });
         self.takeover.failed.extend(failed);
+        for (&key, file) in stored_fds.iter().filter(|(key, _)| carries_locks(**key)) {
+            let sent = worker.link.send(&Order::TakeLocks(key), &[file.as_fd()]);
+            sent.map_err(|error| format!("it did not take over the locks: {error}"))?;
+        }
         drop(stored_fds);
         self.takeover.has_fallback = has_fallback;
         self.record(worker);
