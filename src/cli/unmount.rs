@@ -9,7 +9,7 @@ use crate::daemon::client::Target;
 use crate::daemon::{namespaces, processes_inside};
 use crate::error::{Cannot, Result, fail};
 use crate::lease::Process;
-use crate::sys::{Errno, ErrorExt};
+use crate::sys::{Errno, ErrorExt, mounts};
 use crate::text::{escaped, readable};
 
 /// The kernel finishes closing a dead process's files a moment after it has gone.
@@ -42,6 +42,11 @@ impl Args {
         };
         let (is_dead, supervisor) =
             (mount.is_dead(), mount.address.listener_pid().and_then(Process::of));
+        if is_dead && mounts::all().is_ok_and(|table| mount.is_view(&table)) {
+            output::complain(format_args!(
+                "{dir} was bound here, so the real files are not under it; unmount the host's directory too"
+            ));
+        }
         let _ = std::env::set_current_dir("/");
         let mut detached = Ok(());
         wait_until(BUSY_PATIENCE, || {

@@ -139,6 +139,7 @@ impl Guarded {
 
     /// `lazily` detaches it even if it is in use.
     pub fn detach(&self, lazily: bool) -> io::Result<()> {
+        let serves_on = self.is_view(&mounts::all()?) && !self.is_dead();
         if creds::is_root() {
             let flags = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
             rustix::mount::unmount(&self.dir, flags | UnmountFlags::NOFOLLOW)?;
@@ -151,7 +152,9 @@ impl Guarded {
                     .arg(&self.dir),
             )?;
         }
-        self.address.clear();
+        if !serves_on {
+            self.address.clear();
+        }
         Ok(())
     }
 }

@@ -79,6 +79,8 @@ fn a_killed_sidecar_that_has_only_the_dead_mount_refuses_to_guard_what_is_under_
     host.sidecar("$DIR", "$BASE/inside").wait().exits(1);
     assert!(host.mnt.log().contains("run `walguard unmount` on the host"), "{}", host.mnt.log());
     host.sh("not walguard check $DIR; test ! -e $BASE/inside/.quarantine").ok();
+    let view = "mount --no-canonicalize --bind $DIR $BASE/inside; walguard unmount $BASE/inside";
+    host.sh(view).exits(0).says("unmount the host's directory too");
 
     host.sh("walguard unmount $DIR").ok();
     let _sidecar = host.sidecar("$DIR", "$BASE/inside");
@@ -173,4 +175,11 @@ fn a_command_in_a_pid_namespace_holds_a_lease_of_a_guard_on_the_host() {
     mnt.sh("unshare --pid --fork walguard lease run . log --kind archive -- rm log").ok();
     assert_eq!(mnt.paths("unsafe"), ["log"]);
     mnt.wg("lease list", &[]).says("no taken");
+}
+
+#[test]
+fn unmounting_a_view_of_the_mount_leaves_its_guard_in_reach() {
+    let mnt = TestMount::guarded("");
+    mnt.sh("mkdir $BASE/view; mount --bind $DIR $BASE/view; walguard unmount $BASE/view").ok();
+    mnt.wg("check", &["--require-enforcing"]).ok();
 }
