@@ -201,7 +201,7 @@ fn print_unsafe(out: &mut Output, alarms: &Alarms) {
     }
     if alarms.awaiting_rebuild > 0 {
         out.line(format_args!(
-            "For {}, the alarm waits: this may be a rebuild, which settles by itself.",
+            "For {}, the alarm waits: this may be a rebuild, or a large file is being read.",
             count(alarms.awaiting_rebuild)
         ));
     }
