@@ -98,6 +98,8 @@ fn a_write_costs_no_request_and_an_fsync_costs_one() {
     // A process that another test is starting may close its copy of our descriptor.
     let mut requests = mnt.status()["requests"].clone();
     requests["flush"] = expected["flush"].clone();
+    // Anybody's `sync` reaches every mount.
+    requests["syncfs"] = expected["syncfs"].clone();
     assert_eq!(requests, expected);
     assert_eq!(requests["write"], 0);
 }

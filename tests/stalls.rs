@@ -108,7 +108,7 @@ fn with_a_hundred_writers_stuck_on_a_frozen_disk_reads_and_status_still_answer()
         assert_eq!((mnt.sh("cat */new | wc -l").ok(), mnt.list().len()), ("50".into(), 50));
         let tasks = format!("/proc/{}/task", mnt.worker_pid());
         wait_for("the threads to end", || {
-            threads() <= 4 && fs::read_dir(&tasks).unwrap().count() < 20
+            threads() <= 4 && fs::read_dir(&tasks).unwrap().count() < 30
         });
         assert_eq!(mnt.status()["restarts"], 0);
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::fs::{self, FallocateFlags, OFlags, SeekFrom};
 
 use super::{Backing, Caller, Handle, HandleId, NodeId, Opener, ROOT, attributes};
-use crate::sys::{Errno, ErrorExt, creds};
+use crate::sys::{self, Errno, ErrorExt, creds, proc};
 
 /// The flags for the worker's own descriptor. The kernel sees to the rest on the caller's: it
 /// turns `O_APPEND` into offsets, `O_DSYNC` into fsyncs, and `O_TRUNC` into a request of its own.
@@ -85,6 +85,19 @@ impl Backing {
         length: u64,
     ) -> io::Result<()> {
         creds::acting_as(caller.user, || Ok(fs::fallocate(handle.file()?, mode, offset, length)?))
+    }
+
+    /// A write-back error is reported to each file that was open when it happened. The request
+    /// names none, so the one that the caller opened last stands in.
+    pub fn sync_filesystem(&self, caller: &Caller) -> io::Result<()> {
+        let process = proc::process_of(caller.thread);
+        let own =
+            self.handles.all().into_iter().filter(|it| Some(it.info.opener.process) == process);
+        match own.max_by_key(|handle| handle.id) {
+            Some(handle) => Ok(fs::syncfs(handle.file()?)?),
+            // The root's own descriptor has to stay unsynced, for a supervisor to ask.
+            None => Ok(fs::syncfs(sys::reopen(&self.root, OFlags::RDONLY)?)?),
+        }
     }
 
     /// The kernel asks only for `SEEK_DATA` and `SEEK_HOLE`.

@@ -15,7 +15,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cannot, Error, Result};
-use crate::sys::mounts::{self, Mount};
+use crate::sys::mounts::{self, Mount, block};
 use crate::sys::peer::Peer;
 use crate::sys::{Dir, Errno, creds, message};
 use crate::text::escaped;
@@ -137,7 +137,8 @@ impl Guarded {
             && rustix::fs::statvfs(&self.dir).map_or_else(is_cut_off, |fs| fs.f_blocks == 0)
     }
 
-    /// `lazily` detaches it even if it is in use.
+    /// `lazily` detaches it even if it is in use. A `fuseblk` mount's end waits for a worker's
+    /// answer, unless nobody has the device open any more.
     pub fn detach(&self, lazily: bool) -> io::Result<()> {
         let serves_on = self.is_view(&mounts::all()?) && !self.is_dead();
         if creds::is_root() {
@@ -217,6 +218,15 @@ pub fn attach(
     let options = CString::new(format!(
         "fd={fd},rootmode=40000,user_id=0,group_id={gid},default_permissions,allow_other{labels}"
     ))?;
+    if block::obstacle().is_none() {
+        match block::mount((Path::new(SOCKETS), &address.name), dir, flags, &options) {
+            Ok(()) => return Ok(device),
+            Err(error) => log::warn!(
+                "syncfs in {} will flush nothing, as it cannot be mounted on a loop device: {error}",
+                escaped(dir)
+            ),
+        }
+    }
     rustix::mount::mount(&address.name, dir, mounts::GUARD_TYPE, flags, options.as_c_str())?;
     Ok(device)
 }

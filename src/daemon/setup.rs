@@ -214,8 +214,14 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     // In a cluster the kernel keeps no name, so looking up what is listed would be wasted.
     let started = Terms::agree(&descriptors.device, stack_depth, host.is_none())
         .and_then(|terms| Ok((terms, mounts::at(&site.dir)?.ok_or(io::ErrorKind::NotFound)?.dev)));
-    let (terms, device_number) =
-        started.inspect_err(|_| drop(mounted.detach(true))).cannot("start the mount")?;
+    let (terms, device_number) = match started.cannot("start the mount") {
+        Ok(started) => started,
+        Err(error) => {
+            drop(descriptors);
+            let _ = mounted.detach(true);
+            return Err(error);
+        }
+    };
     warn_of_reach(options, &Guarded { device_number, ..mounted.clone() });
     // So that a mount which finds the lock taken can say by what.
     let note = || {

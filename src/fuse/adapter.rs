@@ -44,7 +44,8 @@ pub struct Adapter {
 }
 
 fn waiter(kind: RequestKind, req: &Request) -> Option<Waiter> {
-    let is_brief = !matches!(kind, RequestKind::Fsync | RequestKind::Fsyncdir);
+    let is_brief =
+        !matches!(kind, RequestKind::Fsync | RequestKind::Fsyncdir | RequestKind::Syncfs);
     Some(Waiter { thread: req.pid(), is_brief })
 }
 
@@ -552,6 +553,12 @@ impl fuser::Filesystem for Adapter {
     ) {
         self.serve(RequestKind::Fsyncdir, req, reply, |volume| {
             volume.sync_directory(&caller(req), handle.0, data_only)
+        });
+    }
+
+    fn syncfs(&self, req: &Request, _: INodeNo, reply: ReplyEmpty) {
+        self.serve(RequestKind::Syncfs, req, reply, |volume| {
+            volume.backing.sync_filesystem(&caller(req))
         });
     }
 

@@ -26,7 +26,7 @@ requests! {
     Opendir "opendir" Readdir "readdir" Releasedir "releasedir" Fsyncdir "fsyncdir" Statfs "statfs"
     Setxattr "setxattr" Getxattr "getxattr" Listxattr "listxattr" Removexattr "removexattr"
     Create "create" Fallocate "fallocate" Lseek "lseek" CopyFileRange "copy_file_range"
-    Tmpfile "tmpfile" Readdirplus "readdirplus" Getlk "getlk" Setlk "setlk"
+    Tmpfile "tmpfile" Readdirplus "readdirplus" Getlk "getlk" Setlk "setlk" Syncfs "syncfs"
 }
 
 /// The upper ends of the latency buckets, in microseconds. One more bucket takes the rest.

@@ -1,5 +1,8 @@
 //! The mount table, read without touching any mount: a dead FUSE mount fails, and a stuck one hangs.
 
+pub mod block;
+mod loop_device;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -30,10 +33,11 @@ pub struct Mount {
 }
 
 pub const GUARD_TYPE: &str = "fuse.walguard";
+pub const BLOCK_GUARD_TYPE: &str = "fuseblk.walguard";
 
 impl Mount {
     pub fn is_guard(&self) -> bool {
-        self.fs_type == GUARD_TYPE
+        [GUARD_TYPE, BLOCK_GUARD_TYPE].contains(&&*self.fs_type)
     }
 
     /// Whether another mount of its table is on top of it.

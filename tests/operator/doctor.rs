@@ -90,7 +90,10 @@ fn doctor_knows_each_daemon_by_its_files() {
 
 #[test]
 fn doctor_finds_syncfs_where_postgres_would() {
-    let mnt = TestMount::guarded("");
+    let mnt = TestMount::new();
+    mnt.arm("mount.block", "EIO");
+    mnt.mount("");
+    assert!(complaints(&mnt, "kernel").contains("`sync -f` report success and flush nothing"));
     mnt.sh(r#"mkdir -p archive_status $BASE/etc/conf.d; cd $BASE
         echo "postgres \"-c\" \"config_file=$BASE/etc/main.conf\"" >postmaster.opts
         printf " #recovery_init_sync_method = syncfs\ninclude_dir 'conf.d'\n" >etc/main.conf"#)

@@ -95,6 +95,62 @@ fn has(mnt: &TestMount, entries: &[Value], name: &str, bytes: &str) -> bool {
     saved.chain(fs::read(mnt.path(name))).any(|found| found == bytes.as_bytes())
 }
 
+/// Whether this machine can have a mount that the kernel passes `syncfs` on for.
+fn can_pass_syncfs(mnt: &TestMount) -> bool {
+    let can = mnt.sh("printf '6.18\\n%s\\n' $(uname -r) | sort -VC
+                      [ $(stat -Lc %i /proc/self/ns/mnt) = 4026531832 ]");
+    if can.code != 0 {
+        let _ = writeln!(io::stderr(), "\nWARNING: syncfs needs Linux 6.18, outside a container");
+    }
+    can.code == 0
+}
+
+#[test]
+fn what_syncfs_has_flushed_survives_a_power_cut() {
+    for arguments in [&[][..], &["--no-passthrough"]] {
+        let mnt = TestMount::on_disk(16, "mkfs.ext4 -b 4096", "commit=3600");
+        mnt.try_mount("", arguments).ok();
+        if !can_pass_syncfs(&mnt) {
+            mnt.wg("doctor", &[]).says("flush nothing");
+            return;
+        }
+        mnt.kill_worker();
+        let worker = mnt.worker_pid();
+        mnt.sh("mkdir wal; seq 100000 > wal/log; sync -f .").ok();
+        cut_power(&mnt, Some(worker)).sh("seq 100000 | cmp - wal/log").ok();
+        mnt.wg("doctor", &[]).says("syncfs reaches the real files");
+    }
+}
+
+#[test]
+fn a_mount_gives_its_loop_device_back_however_it_ends() {
+    let supervisor = "$(walguard status $DIR --json | jq .supervisor_pid)";
+    let worker = "$(walguard status $DIR --json | jq .worker_pid)";
+    for end in [
+        "walguard unmount $DIR".to_owned(),
+        format!("kill -9 {supervisor} {worker}; umount -l $DIR"),
+        // The unmount waits for a worker, and must not keep the supervisor from starting one.
+        format!(
+            "set {supervisor} {worker}; kill -STOP $2; kill $1
+             while grep -q \" $DIR \" /proc/self/mounts; do sleep 0.01; done; kill -9 $2 || true"
+        ),
+    ] {
+        let mnt = TestMount::guarded("");
+        if !can_pass_syncfs(&mnt) {
+            return;
+        }
+        // The number changes with each use of the device, and the directory goes with the last.
+        let device = format!("/sys/dev/block/{}", mnt.sh("findmnt -nro MAJ:MIN $DIR").ok());
+        let use_of_it = || fs::read_to_string(format!("{device}/diskseq")).ok();
+        let ours = use_of_it();
+        assert!(ours.is_some());
+        mnt.sh(&format!("cd /; {end}")).ok();
+        // This ends the copies of the mount that other tests' namespaces have.
+        wait_for("the unmount", || fs::remove_dir_all(&mnt.dir).is_ok());
+        wait_for("the device to be free", || use_of_it() != ours);
+    }
+}
+
 #[test]
 fn what_was_synced_or_granted_survives_a_power_cut() {
     let mnt = TestMount::on_disk(

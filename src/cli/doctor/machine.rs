@@ -55,6 +55,19 @@ pub fn as_mounted(status: &Status) -> Vec<Diagnosis> {
         .collect()
 }
 
+pub fn syncfs(target: &Target) -> Diagnosis {
+    if mounts::block::passes_syncfs(&target.dir) {
+        return KERNEL.ok("syncfs reaches the real files");
+    }
+    KERNEL.note(
+        "under a guard here, syncfs and `sync -f` report success and flush nothing; fsync and a plain `sync` work",
+        match mounts::block::obstacle() {
+            Some(lack) => format!("have backups and scripts use one of those; syncfs needs {lack}"),
+            None => "with the daemon stopped, mount again as root, outside any container".into(),
+        },
+    )
+}
+
 /// With this, nothing else can be examined.
 pub fn squashed_root(target: &Target) -> Option<Diagnosis> {
     let arguments = format!("mount {}", shell_word(&target.dir));
@@ -79,9 +92,8 @@ fn kernel() -> Diagnosis {
         return KERNEL.problem_from(&error, "make /dev/fuse usable");
     }
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
     let release = escaped(release.trim());
-    if numbers.next().zip(numbers.next()) >= Some(GOOD_KERNEL) {
+    if mounts::block::kernel_version() >= GOOD_KERNEL {
         return KERNEL.ok(format!("Linux {release} has FUSE, and is new enough for passthrough"));
     }
     KERNEL

@@ -105,6 +105,7 @@ fn examine(target: &Target) -> Result<Vec<Diagnosis>> {
         Some(status) => machine::as_mounted(status),
         None => machine::before_mounting(target),
     });
+    findings.push(machine::syncfs(target));
     findings.push(guard::processes(target, serving));
     findings.extend(guard::other_views(target));
     findings.extend(serving.iter().flat_map(|status| containers::findings(target, status)));

@@ -31,6 +31,8 @@ pub enum Wakeup {
     Signal(i32),
     /// The worker with this pid has closed its end of the link.
     Gone(u32),
+    /// How the unmount went that a signal asked for.
+    Detached(io::Result<()>),
     /// With the connection to answer on.
     Upgrade(PathBuf, OwnedFd),
 }

@@ -18,7 +18,7 @@ use crate::admin::Answer;
 use crate::daemon::lingering::{Lingering, Presence};
 use crate::daemon::link::Order;
 use crate::daemon::mountpoint::Guarded;
-use crate::daemon::{Upgraded, logging, namespaces};
+use crate::daemon::{Upgraded, logging, namespaces, spawn};
 use crate::error::{Cannot, Result, fail};
 use crate::sys::device;
 use crate::text::{escaped, shell_word};
@@ -39,7 +39,15 @@ pub fn run(supervisor: &mut Supervisor, mut worker: Child, inbox: &Receiver<Wake
     loop {
         match inbox.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
             Ok(Wakeup::Signal(SIGHUP)) => worker.signal(Signal::HUP),
-            Ok(Wakeup::Signal(_)) => match mount.detach(false) {
+            Ok(Wakeup::Signal(_)) => {
+                // It may wait for a worker, which only this thread can replace.
+                let (mount, events) = (mount.clone(), supervisor.events.clone());
+                let detach = move || drop(events.send(Wakeup::Detached(mount.detach(false))));
+                if let Err(error) = spawn("unmount", detach) {
+                    let _ = supervisor.events.send(Wakeup::Detached(Err(error)));
+                }
+            }
+            Ok(Wakeup::Detached(outcome)) => match outcome {
                 Err(error) if matches!(Presence::of(mount.device_number), Presence::Here) => {
                     log::warn!(
                         "still serving, since {dir} cannot be unmounted: {error}; stop what uses it first"

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::config;
 use crate::readers::{Check, Diagnosis, Survey, head, without_dots};
+use crate::sys::mounts::block;
 use crate::text::escaped;
 
 const SYNCFS: Check = Check("syncfs");
@@ -30,7 +31,9 @@ pub fn diagnose(survey: &Survey<'_>) -> Vec<Diagnosis> {
     let is_off = |it: &Setting<'_>| it.last_word.as_ref().is_some_and(|(value, _)| value == "off");
     let can_gain = survey.has_passthrough && !read("fsync").iter().any(is_off);
     let commits = can_gain.then(|| commits(&read("wal_sync_method"))).flatten();
-    [syncfs(&read("recovery_init_sync_method"))].into_iter().chain(commits).collect()
+    let is_passed_on = block::passes_syncfs(survey.dir);
+    let syncfs = (!is_passed_on).then(|| syncfs(&read("recovery_init_sync_method")));
+    syncfs.into_iter().chain(commits).collect()
 }
 
 /// With passthrough an `O_DSYNC` write never reaches the guard, and an fdatasync does.
@@ -44,16 +47,16 @@ fn commits(settings: &[Setting<'_>]) -> Option<Diagnosis> {
     })
 }
 
-/// `syncfs` on a FUSE mount reports success, and flushes nothing.
+/// For a mount on which `syncfs` reports success, and flushes nothing.
 fn syncfs(settings: &[Setting<'_>]) -> Diagnosis {
     let mut words = settings.iter().filter_map(|each| each.last_word.as_ref());
     match words.find(|(value, _)| value.eq_ignore_ascii_case("syncfs")) {
         Some((_, file)) => SYNCFS.problem(
-            format!("{} has PostgreSQL sync by syncfs after a crash, which flushes nothing through a FUSE mount", escaped(file)),
+            format!("{} has PostgreSQL sync by syncfs after a crash, which flushes nothing through the guard here", escaped(file)),
             "set recovery_init_sync_method = fsync there",
         ),
         None if settings.is_empty() => SYNCFS.note(
-            "PostgreSQL's settings were not found, and syncfs flushes nothing through a FUSE mount",
+            "PostgreSQL's settings were not found, and syncfs flushes nothing through the guard here",
             "make sure that `SHOW recovery_init_sync_method` says fsync",
         ),
         None => SYNCFS.ok("PostgreSQL syncs file by file"),
