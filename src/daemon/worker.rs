@@ -67,10 +67,8 @@ fn start(link: &Arc<Link>) -> Result<(Arc<Service>, Server)> {
     let Descriptors { device, memory, root, quarantine, control, metrics, .. } =
         descriptors.try_clone().cannot("keep the descriptors")?;
     let home = QuarantineDir::new(quarantine.into(), settings.quarantine.clone());
-    let own = settings.host.as_ref().map(|host| home.for_host(host)).transpose();
-    let home = own.cannot("open this host's part of the quarantine")?.unwrap_or(home);
     let memory = Memory::from(memory);
-    let home = home.with_copies(&memory).cannot("map the memory")?;
+    let home = home.for_worker(settings.host.as_deref(), &memory).cannot("open the quarantine")?;
     logging::set_file(settings.log.as_deref());
     home.check_format()?;
     Rules::saved(&home, &settings.site)?;

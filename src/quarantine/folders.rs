@@ -62,7 +62,7 @@ impl Folders {
             }
             None => {
                 let tier = sys::split(&folder).0;
-                (self.quarantine.folder(&tier.to_string_lossy())?, tier.to_owned())
+                (self.open_tier(tier)?, tier.to_owned())
             }
         };
         let names: Vec<&OsStr> = below(&so_far, path).ok_or(Errno::INVAL)?.iter().collect();
@@ -84,6 +84,12 @@ impl Folders {
             self.recent.insert(folder, Recent { path: so_far, dir: dir.clone(), model_version });
         }
         Ok(dir)
+    }
+
+    /// It never fails with `ENOENT`, which a caller would take to mean that its own file is gone.
+    fn open_tier(&self, name: &Path) -> io::Result<Dir> {
+        let opened = sys::optional(self.quarantine.folder(&name.to_string_lossy()))?;
+        opened.ok_or_else(|| io::Error::other("the quarantine's folder is gone"))
     }
 
     /// For when another has removed one of them.

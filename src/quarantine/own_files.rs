@@ -8,6 +8,7 @@ use super::copies::{Copies, FORMAT_FILE, LEASES_FILE, OWN_FILES, OwnFile};
 use super::dir::Host;
 use super::{Damage, LineFile, QuarantineDir};
 use crate::memory::{Blob, Memory};
+use crate::sys::{self, Stat};
 
 impl QuarantineDir {
     /// The same quarantine, with its small files read from the copies that `memory` has.
@@ -18,6 +19,24 @@ impl QuarantineDir {
             Arc::new(Host { name: host.name.clone(), home })
         });
         Ok(Self { host, copies, ..self.clone() })
+    }
+
+    /// For a worker, which must come up even if its host's directory, or all of it, is gone.
+    pub fn for_worker(&self, host: Option<&str>, memory: &Memory) -> io::Result<Self> {
+        let Some(name) = host else { return self.with_copies(memory) };
+        if Stat::of(&self.dir)?.nlink == 0 {
+            let host = Some(Arc::new(Host { name: name.into(), home: self.clone() }));
+            return Self { host, ..self.clone() }.with_copies(memory);
+        }
+        if let Some(opened) = sys::optional(self.for_host(name))? {
+            return opened.with_copies(memory);
+        }
+        let made = self.spending_reserve(|| self.add_host(name))?.with_copies(memory)?;
+        let found = "was gone and has been made again, which the other hosts do not see";
+        let fix =
+            "run `walguard upgrade DIR` on each, and then `walguard dismiss DIR --damage` here";
+        made.report(Damage::problem(&made.own().path, found).with_fix(fix));
+        Ok(made)
     }
 
     /// Each file, with the directory that has it and its copy.

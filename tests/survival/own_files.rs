@@ -253,6 +253,33 @@ fn with_nothing_mounted_damage_is_named_and_the_next_mount_has_the_same_policy()
     scene.assert_protects();
 }
 
+#[test]
+fn a_host_of_a_cluster_gets_a_new_worker_whatever_is_left_of_its_files() {
+    let hosts = Hosts::guarded(1, "");
+    let (mnt, damage) = (&hosts[0], |script: &str| hosts.shared.sh(script).ok());
+    mnt.lease("*.taken");
+    damage(
+        "cd .quarantine; truncate -s 0 format cluster.json hosts/h0/{mount.json,policy.toml,leases-*}",
+    );
+    mnt.kill_worker();
+    hosts.await_agreement();
+    mnt.sh("echo x > a.taken; rm a.taken").ok();
+    assert_eq!(mnt.paths("unsafe"), ["a.taken"]);
+    wait_for("the format", || hosts.shared.read(".quarantine/format") == "2\n");
+    mnt.wg("dismiss", &["--unsafe"]).ok();
+    for gone in [".quarantine/hosts/h0", ".quarantine"] {
+        // The guard may put something there meanwhile.
+        damage(&format!("until rm -rf {gone}; do :; done"));
+        mnt.kill_worker();
+        // A cluster deletes nothing that it cannot save, and must not make that look like a success.
+        mnt.sh("echo commit >> log; sync log; echo x > free; ! rm -f free || not test -e free")
+            .ok();
+        let names_it = || mnt.wg("check", &[]).stdout.contains(&format!("{gone} "));
+        wait_for("the report", names_it);
+        mnt.wg("check", &[]).exits(1);
+    }
+}
+
 /// A guard whose log is on a disk of its own.
 struct LogDisk(TestMount);
 
@@ -260,7 +287,12 @@ impl LogDisk {
     fn new() -> Self {
         let mut mnt = TestMount::on_disk(16, "mkfs.ext4", "rw");
         mnt.dir = mnt.base.join("data");
-        mnt.sh("walguard mount $DIR --force --log $BASE/disk/guard.log").ok();
+        let alarms = mnt.base.join("alarms");
+        mnt.set_policy(&format!(
+            "on_alarm = ['sh', '-c', 'echo told; cat >> {}']",
+            alarms.display()
+        ));
+        mnt.sh("cd $BASE; walguard mount $DIR --policy policy.toml --log disk/guard.log").ok();
         mnt.lease("*");
         Self(mnt)
     }
@@ -294,6 +326,8 @@ fn a_frozen_log_holds_up_no_call_and_no_new_worker() {
             "{said}"
         );
     }
+    let alarms = || fs::read_to_string(mnt.base.join("alarms")).unwrap_or_default();
+    wait_for("on_alarm", || alarms().contains("first"));
     mnt.kill_worker();
     mnt.sh("touch second; rm second; walguard upgrade .; touch third; rm third").ok();
     assert_eq!(mnt.paths("unsafe"), ["first", "second", "third"]);
