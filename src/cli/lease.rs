@@ -148,7 +148,8 @@ pub fn print(out: &mut Output, leases: &[LeaseView]) {
     let row = |lease: &LeaseView| {
         let ends = match (lease.expires, lease.pids.last()) {
             (Some(expires), _) => format!("in {}", text::duration(age(expires, Timestamp::now()))),
-            (None, pid) => format!("with pid {}", pid.unwrap_or(&0)),
+            (None, Some(pid)) => format!("with pid {pid}"),
+            (None, None) => "when released".into(),
         };
         let (kind, covers) = match &lease.allow {
             Some(reason) => {

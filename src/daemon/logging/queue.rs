@@ -79,7 +79,7 @@ mod tests {
         (0..20).for_each(|number| queue.push(&[number; MAX_BYTES / 16]));
         assert!(queue.health().is_stalled);
         for _ in 0..15 {
-            queue.write_next(|line| Ok(written.extend(line.first().copied())));
+            queue.write_next(|line| io::Write::write_all(&mut written, &line[..1]));
         }
         queue.write_next(|_| Err(io::ErrorKind::StorageFull.into()));
         assert_eq!(written, Vec::from_iter(0..15));
