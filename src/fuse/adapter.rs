@@ -22,7 +22,7 @@ use super::releases::Releases;
 use super::translate::{self, Respond, caller, lock_request, open_flags};
 use super::{Meter, Panics, Terms, Timed, Waits};
 use crate::backing::LockOwner::{Fcntl, Flock};
-use crate::backing::{Changes, Listed, LockRequest, New};
+use crate::backing::{Changes, Listed, LockRequest, New, ROOT};
 use crate::policy::Op;
 use crate::recovery::{StartGate, triggers};
 use crate::sys::device::lock::Range;
@@ -208,7 +208,12 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn getattr(&self, req: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.serve(RequestKind::Getattr, req, reply, |volume| volume.stat(node.0));
+        self.serve(RequestKind::Getattr, req, reply, |volume| {
+            if node.0 == ROOT {
+                volume.observed.backups.note_visit(req.pid(), volume.now());
+            }
+            volume.stat(node.0)
+        });
     }
 
     fn setattr(

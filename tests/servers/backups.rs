@@ -22,7 +22,11 @@ fn when_idle(mnt: &TestMount, command: &str) -> String {
 #[test]
 fn a_backup_that_leaves_the_directory_out_is_named() {
     let mnt = database();
-    let backups = ["tar --one-file-system -cf all.tar db; tar -xf all.tar -C copy"];
+    let backups = [
+        "tar --one-file-system -cf all.tar db; tar -xf all.tar -C copy",
+        "rsync -ax db copy",
+        "cp -ax $BASE/db copy",
+    ];
     let copied = |backup| when_idle(&mnt, &format!("{backup}; find copy -type f | sort"));
     backups.iter().for_each(|it| assert_eq!(copied(it), "copy/db/table\ncopy/db/wal/log"));
     mnt.mount("");
