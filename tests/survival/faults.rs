@@ -78,7 +78,7 @@ const SCENARIOS: &[Scenario] = &[
         &["lease.write", "lease.sync"],
     ),
 ];
-/// These are tried in `workers.rs`, in the cluster's tests, and below.
+/// These are tried below, and by the tests of their own subjects.
 const ELSEWHERE: &[&str] = &[
     "quarantine.sync",
     "fsync.reply",
@@ -89,6 +89,9 @@ const ELSEWHERE: &[&str] = &[
     "etcd.watch",
     "lease.revoke",
     "purge.permit",
+    "holders.search",
+    "locks.keep",
+    "mount.block",
 ];
 
 fn strike_every_step(order: &str) {
