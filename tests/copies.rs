@@ -106,3 +106,22 @@ fn the_call_fails_if_the_copy_cannot_be_made() {
     assert_eq!(mnt.sh("cksum < log; find .quarantine/unsafe -mindepth 1").ok(), sum);
     mnt.assert_nothing_staged();
 }
+
+#[test]
+fn a_copy_that_would_leave_others_no_room_takes_no_block() {
+    let mnt = TestMount::on_disk(64, "mkfs.ext4 -b 4096 -m 0", "rw");
+    mnt.mount("");
+    mnt.lease("*.log");
+    // A second one would only just fit.
+    let half = mnt.status()["quarantine"]["free"].as_u64().unwrap() / 2 - (2 << 20);
+    mnt.sh(&format!("head -c {half} <(yes) > large.log; echo bytes > small.log")).ok();
+    let io = format!("awk '/^wchar/ {{ print $2 }}' /proc/{}/io", mnt.worker_pid());
+    let written = || mnt.sh(&io).ok().parse::<u64>().unwrap();
+    let before = written();
+    mnt.sh("> large.log").exits(1).says("No space left");
+    assert!(written() - before < 128 << 10);
+
+    // What is set aside for a file and still unwritten is not copied, and needs no room.
+    mnt.sh(&format!("fallocate -l {half} small.log; > small.log")).ok();
+    assert_eq!(mnt.paths("unsafe"), ["small.log"]);
+}

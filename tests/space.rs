@@ -2,7 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -76,7 +79,7 @@ fn a_writer_that_cycles_segments_on_a_small_disk_never_runs_out() {
             (Duration::from_millis(250) * (number + 1)).saturating_sub(started.elapsed()),
         );
     }
-    assert!(mnt.status()["quarantine"]["evicted"].as_u64().unwrap() > 20 && !mnt.list().is_empty());
+    assert!(mnt.status()["quarantine"]["evicted"].as_u64().unwrap() > 20);
 
     mnt.sh("mkdir -p deep/down; head -c 4M /dev/urandom > deep/down/log; cksum deep/down/log > $BASE/sum; walguard purge . --all").ok();
     fill(&mnt);
@@ -95,6 +98,41 @@ fn a_writer_that_cycles_segments_on_a_small_disk_never_runs_out() {
     mnt.mount("[quarantine]\nmin_free = '31%'");
     mnt.restore_as_check_says();
     mnt.sh("cksum deep/down/log | cmp $BASE/sum").ok();
+}
+
+#[test]
+fn a_segment_that_was_just_deleted_makes_room_for_the_next_as_it_does_with_no_guard() {
+    let mnt = TestMount::on_disk(128, "mkfs.ext4 -b 4096 -m 0", "rw");
+    // A segment leaves 7 MiB, which is above `min_free` and too little for another.
+    let filler = free_bytes(&mnt) - (16 << 20);
+    mnt.sh(&format!("fallocate -l {filler} ../filler")).ok();
+    mnt.mount("");
+    // Until it has read the quarantine, a guard leaves this to its sweeper.
+    assert!(mnt.list().is_empty());
+    for _ in 0..4 {
+        mnt.sh("head -c 8M /dev/zero > segment").ok();
+        fs::remove_file(mnt.path("segment")).unwrap();
+    }
+    mnt.sh("for n in 1 2 3 4; do head -c 8M /dev/zero > $n; rm $n; done").ok();
+    assert!(mnt.status()["quarantine"]["evicted"].as_u64().unwrap() > 0);
+}
+
+#[test]
+fn entries_leave_more_room_once_the_disk_has_been_seen_to_fill_quickly() {
+    let mnt = TestMount::on_disk(512, "mkfs.ext4 -b 4096 -m 0", "rw");
+    mnt.mount("");
+    mnt.lease("needed");
+    mnt.sh("for name in plain beside needed; do echo bytes > $name; done; rm beside needed").ok();
+    assert_eq!(mnt.list().len(), 2);
+    mnt.sh("rm plain").ok();
+    assert_eq!(mnt.paths("routine"), ["beside", "plain"]);
+    // At once, and with far more than the floor left.
+    let worker = mnt.worker_pid();
+    signal(worker, Signal::STOP);
+    run(Command::new("fallocate").args(["-l", "200M"]).arg(mnt.base.join("disk/burst"))).ok();
+    signal(worker, Signal::CONT);
+    wait_for("the plain entry to go", || mnt.paths("routine") == ["beside"]);
+    assert_eq!(mnt.paths("unsafe"), ["needed"]);
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn copy_file(from: &Dir, to: &Dir, name: &OsStr) -> io::Result<()> {
         return sys::copy::without_contents(original, to, name);
     }
     let (original, copy) = (sys::reopen(original, OFlags::RDONLY)?, to.create(name, 0o600)?);
-    let copied = sys::copy::contents(&original, &copy)
+    let copied = sys::copy::contents(&original, &copy, |_| Ok(()))
         .and_then(|()| attrs::mirror(&original, &copy))
         .and_then(|()| copy.sync_all());
     copied.inspect_err(|_| drop(to.unlink(name)))

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, Tier};
 use crate::policy::Op;
+use crate::sys::creds::User;
 use crate::sys::{self, Stat};
 
 const TIME_FORMAT: &str = "%Y-%m-%dT%H-%M-%SZ";
@@ -269,6 +270,8 @@ pub struct Entry {
     pub size: u64,
     /// The bytes of disk that it takes up.
     pub allocated: u64,
+    /// Whose quotas those count against.
+    pub owner: User,
 }
 
 impl Entry {
@@ -276,12 +279,15 @@ impl Entry {
     pub(super) fn new(folder: Folder, path: &Path, cause: Cause, since: i64) -> Self {
         let (id, is_dir) = (EntryId::new(&folder, path), folder.contents != Contents::Files);
         let (path, state) = (path.as_os_str().into(), folder.state);
-        Self { id, state, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0 }
+        let owner = User { uid: 0, gid: 0 };
+        Self { id, state, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0, owner }
     }
 
     pub(super) fn on(self, stat: &Stat) -> Self {
         let (is_dir, allocated) = (stat.is_dir(), stat.allocated());
-        Self { is_dir, ino: stat.ino, size: if is_dir { 0 } else { stat.size }, allocated, ..self }
+        let (size, owner) =
+            (if is_dir { 0 } else { stat.size }, User { uid: stat.uid, gid: stat.gid });
+        Self { is_dir, ino: stat.ino, size, allocated, owner, ..self }
     }
 
     /// Where it belongs, relative to DIR.

@@ -11,6 +11,7 @@ use super::{Entry, State, Tier, Totals};
 use crate::policy::Retention;
 use crate::policy::units::Amount;
 use crate::sys::Space;
+use crate::sys::quota::Account;
 
 /// Each entry that a cursor passes over delays its return by this much, which bounds the CPU
 /// that goes into asking again about entries that must stay.
@@ -20,9 +21,9 @@ const REST_PER_SKIP: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Pressure {
     None,
-    /// `max_size` or `max_entries`.
+    /// `max_size`, `max_entries`, or the margin for writers.
     Limit,
-    /// `min_free`, or a call that has found the disk full.
+    /// `min_free`, a quota that is nearly used up, or a call that has found no room.
     Disk,
 }
 
@@ -31,6 +32,8 @@ pub enum Pressure {
 pub struct Shortfall {
     disk: (u64, u64),
     limit: (u64, u64),
+    /// For a quota, which only its own entries can relieve.
+    account: Option<Account>,
 }
 
 impl Shortfall {
@@ -45,12 +48,31 @@ impl Shortfall {
         Self {
             disk: (below_min_free, min_inodes.saturating_sub(space.free_inodes)),
             limit: (above_max_size, totals.entries.saturating_sub(retention.max_entries)),
+            account: None,
         }
     }
 
     /// For a call that lacks so many bytes, or an inode.
     pub fn of_call(bytes: u64) -> Self {
-        Self { disk: (bytes, 1), limit: (0, 0) }
+        Self { disk: (bytes, 1), ..Self::default() }
+    }
+
+    /// For a quota that lacks so many bytes urgently.
+    pub fn of_quota(bytes: u64) -> Self {
+        Self { disk: (bytes, 0), ..Self::default() }
+    }
+
+    /// With so many bytes lacking for the margin too.
+    pub fn or_margin(self, bytes: u64) -> Self {
+        Self { limit: (self.limit.0.max(bytes), self.limit.1), ..self }
+    }
+
+    pub fn charged_to(self, account: Account) -> Self {
+        Self { account: Some(account), ..self }
+    }
+
+    pub(super) fn account(&self) -> Option<Account> {
+        self.account
     }
 
     /// Whether the routine entries that there are could make up for one more of this size.
@@ -62,7 +84,7 @@ impl Shortfall {
     ) -> bool {
         let more =
             Totals { allocated: totals.allocated + bytes, entries: totals.entries + 1, ..totals };
-        let (Self { disk, limit }, (entries, bytes)) =
+        let (Self { disk, limit, .. }, (entries, bytes)) =
             (Self::of(retention, &more, space), totals.evictable());
         disk.0.max(limit.0) <= bytes && disk.1.max(limit.1) <= entries
     }
@@ -89,6 +111,7 @@ pub struct Candidate {
     /// If not, it goes early, for want of space.
     pub is_expired: bool,
     pass: Worth,
+    pub(super) account: Option<Account>,
 }
 
 /// How much an entry is worth keeping. Eviction makes a pass for each, from the oldest entry on.
@@ -139,7 +162,7 @@ impl Worth {
     }
 }
 
-/// How far each pass has got.
+/// How far each pass has got, for the disk or for one quota.
 #[derive(Default)]
 pub(super) struct Cursors([Cursor; Worth::PASSES.len()]);
 
@@ -155,9 +178,10 @@ impl Cursors {
         index: &Mutex<Index>,
         retention: &Retention,
         now: Timestamp,
-        pressure: Pressure,
+        shortfall: &Shortfall,
         is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
+        let (pressure, account) = (shortfall.pressure(), shortfall.account);
         for cursor in &mut self.0 {
             if cursor.returns.is_some_and(|returns| returns <= Instant::now()) {
                 *cursor = Cursor::default();
@@ -175,8 +199,10 @@ impl Cursors {
                 let worth = Worth::of(&entry, index, is_strangers);
                 let is_expired = age >= worth.lifetime(retention);
                 let may_go = is_expired || (is_short && worth <= pass && !entry.is_held());
-                let candidate = Candidate { entry, is_expired, pass };
-                if may_go {
+                let helps =
+                    account.is_none_or(|it| Account::all_of(entry.owner).any(|own| own == it));
+                let candidate = Candidate { entry, is_expired, pass, account };
+                if may_go && helps {
                     return Some(candidate);
                 }
                 self.pass_over(&candidate);

@@ -1,6 +1,6 @@
 //! The entries in memory. Nothing here is stored: a scan of the folders rebuilds it all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, EntryId, Tier};
 use crate::hash;
+use crate::sys::quota::Account;
 
 /// An entry's place in the order of expiry.
 pub(super) type Age = (i64, EntryId);
@@ -66,6 +67,8 @@ pub(super) struct Index {
     /// See [`super::Quarantine::unsafe_revision`].
     pub unsafe_revision: u64,
     pub totals: Totals,
+    /// How many entries each user and group has here, and their bytes of disk.
+    pub accounts: BTreeMap<Account, (u64, u64)>,
 }
 
 impl Index {
@@ -147,6 +150,14 @@ impl Index {
         }
         if counts.entries == 0 {
             self.incidents.remove(incident);
+        }
+        for account in Account::all_of(entry.owner) {
+            let (entries, bytes) = self.accounts.entry(account).or_default();
+            step(entries, 1);
+            step(bytes, entry.allocated);
+            if *entries == 0 {
+                self.accounts.remove(&account);
+            }
         }
     }
 

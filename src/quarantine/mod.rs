@@ -17,6 +17,7 @@ mod inbox;
 mod index;
 mod journal;
 mod lines;
+pub mod margin;
 mod mend;
 mod mender;
 mod notes;

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 
+use super::margin::CopyRoom;
 use crate::fault;
 use crate::sys::creds::{self, User};
 use crate::sys::{self, Dir, ErrorExt, Stat, attrs};
@@ -40,14 +41,17 @@ impl Staged {
         Ok(Self { dir, name: format!("{:016x}", fastrand::u64(..)) })
     }
 
-    /// A copy of any kind of file. Its space counts as `user`'s.
+    /// A copy of any kind of file. Its space counts as `user`'s. One that would crowd out other
+    /// writers fails as on a full disk, before it takes a block.
     pub fn copy(quarantine: &Dir, original: impl AsFd, user: User) -> io::Result<Self> {
         let staged = Self::new(quarantine)?;
         if Stat::of(&original)?.is_file() {
             let from = sys::reopen(original, OFlags::RDONLY)?;
             let to = staged.dir.create(staged.name(), 0o600)?;
             fault::step("copy.write")?;
-            creds::acting_as(user, || sys::copy::contents(&from, &to))?;
+            let room = CopyRoom::of(&from)?;
+            let has_room = |copied| room.require(quarantine, copied);
+            creds::acting_as(user, || sys::copy::contents(&from, &to, has_room))?;
             attrs::mirror(&from, &to)?;
         } else {
             sys::copy::without_contents(original, &staged.dir, staged.name())?;

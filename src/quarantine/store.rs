@@ -14,13 +14,15 @@ use super::evict::Cursors;
 use super::folders::Folders;
 use super::inbox::Inbox;
 use super::index::Index;
+use super::margin::Margin;
 use super::mender::Mender;
 use super::notices::{Notice, Outbox};
 use super::progress::ScanProgress;
 use super::unsynced::Unsynced;
-use super::{Candidate, Entry, EntryId, Journal, Pressure, QuarantineDir, Shortfall};
+use super::{Candidate, Entry, EntryId, Journal, QuarantineDir, Shortfall};
 use super::{Tier, Totals, staging};
 use crate::policy::Retention;
+use crate::sys::quota::Account;
 use crate::sys::{self, Space, Stat};
 
 /// How many entries are read for one taking of the index's lock, so that no call waits for a million.
@@ -31,6 +33,7 @@ pub struct Quarantine {
     pub home: QuarantineDir,
     pub journal: Journal,
     pub scanned: ScanProgress,
+    pub margin: Margin,
     /// These two are idle on a single host.
     pub inbox: Inbox,
     pub outbox: Outbox,
@@ -42,7 +45,7 @@ pub struct Quarantine {
     /// For each kind of note, the [`Self::unsafe_revision`] at which every alarm last got one.
     pub(super) noted: [AtomicU64; 6],
     pub(super) mender: Mutex<Mender>,
-    cursors: Mutex<Cursors>,
+    cursors: Mutex<BTreeMap<Option<Account>, Cursors>>,
 }
 
 impl Quarantine {
@@ -53,6 +56,7 @@ impl Quarantine {
         Ok(Self {
             journal: Journal::new(home.clone())?,
             scanned: ScanProgress::default(),
+            margin: Margin::default(),
             inbox: Inbox::default(),
             outbox: Outbox::new(&home),
             folders: Mutex::new(Folders::new(home.clone(), index.clone())),
@@ -81,6 +85,11 @@ impl Quarantine {
 
     pub fn totals(&self) -> Totals {
         self.index.lock().totals
+    }
+
+    /// The users and groups that have entries, each with the bytes of disk that those take up.
+    pub fn accounts(&self) -> Vec<(Account, u64)> {
+        self.index.lock().accounts.iter().map(|(&account, &(_, bytes))| (account, bytes)).collect()
     }
 
     /// A tier's entries, oldest first.
@@ -232,25 +241,27 @@ impl Quarantine {
         Shortfall::can_be_met_with(bytes, retention, self.totals(), &space)
     }
 
-    /// The next entry that has expired, or that should go under this pressure.
+    /// The next entry that has expired, or that should go to make up for the shortfall.
     pub fn next_to_go(
         &self,
         retention: &Retention,
         now: Timestamp,
-        pressure: Pressure,
+        shortfall: &Shortfall,
         is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
-        self.cursors.lock().next(&self.index, retention, now, pressure, is_strangers)
+        let mut all = self.cursors.lock();
+        let cursors = all.entry(shortfall.account()).or_default();
+        cursors.next(&self.index, retention, now, shortfall, is_strangers)
     }
 
     /// Has [`Self::next_to_go`] leave this one out for a while.
     pub fn pass_over(&self, candidate: &Candidate) {
-        self.cursors.lock().pass_over(candidate);
+        self.cursors.lock().entry(candidate.account).or_default().pass_over(candidate);
     }
 
     /// Has eviction and settling look again at entries that had to stay, because a reason has ended.
     pub fn reconsider(&self) {
-        *self.cursors.lock() = Cursors::default();
+        self.cursors.lock().clear();
         self.index.lock().unsafe_revision += 1;
     }
 

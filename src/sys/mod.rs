@@ -19,6 +19,7 @@ pub mod mounts;
 pub mod peer;
 pub mod proc;
 mod process;
+pub mod quota;
 pub mod reach;
 pub mod sched;
 pub mod stall;

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use super::reclaim::{self, Reclaim};
 use super::{Counter, Volume, edits, observe, overwrite};
 use crate::backing::{Caller, Handle, HandleId, New, NodeAttr, NodeId};
-use crate::quarantine::Staged;
+use crate::sys::creds::User;
 use crate::sys::{self, ErrorExt, Stat};
 use crate::text::escaped;
 
@@ -69,6 +69,7 @@ impl Volume {
         }
         observe::opened(self, &handle);
         edits::opened(self, &handle);
+        reclaim::keep_margin(self, User { uid: made.stat.uid, gid: made.stat.gid });
         Ok((made, handle))
     }
 
@@ -156,9 +157,7 @@ fn separate_entries(volume: &Volume, caller: &Caller, node: NodeId) -> io::Resul
     let engine = volume.engine();
     entries.retain(|entry| engine.must_keep(entry) && !engine.is_spare_entry(entry, &stat));
     for entry in entries.iter().filter(|entry| !is_in_place(entry.path())) {
-        let copy = || Staged::copy(&quarantine.home.dir, &file, caller.user);
-        let copy = reclaim::retry(volume, Reclaim::Bytes(stat.allocated()), copy);
-        let replaced = copy.and_then(|copy| {
+        let replaced = reclaim::copy(volume, &file, caller.user).and_then(|copy| {
             copy.sync()?;
             sys::optional(quarantine.replace(entry, &copy))?;
             quarantine.sync()

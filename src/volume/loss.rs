@@ -195,6 +195,7 @@ impl<'a> Loss<'a> {
             Keep::Link(at) => tx.link(&new, &at.dir, at.name),
             Keep::Copy(file, _) => tx.copy(&new, file, self.context.caller.user),
         }?;
+        tx.saved_for = Some(entry.owner);
         (self.entry, self.is_copied) = (Some(entry), matches!(how, Keep::Copy(..)));
         Ok(())
     }

@@ -1,22 +1,33 @@
 //! Giving space back: on a schedule, at once when a call runs out, and when an operator asks.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::fs::OFlags;
 
 use super::{Counter, Volume, edits};
 use crate::cluster::{Authority, is_outage};
 use crate::engine::Engine;
-use crate::identity::{Role, Utility};
+use crate::identity::{Actor, Role, Utility};
+use crate::policy::Retention;
 use crate::policy::units::Amount;
+use crate::quarantine::margin::{CopyRoom, lack};
 use crate::quarantine::{
-    Change, Entry, Event, Incident, NewEntry, Note, Pressure, Record, Shortfall, Tier,
+    Change, Entry, Event, Incident, NewEntry, Note, Pressure, Record, Shortfall, Staged, Tier,
 };
-use crate::sys::{Errno, ErrorExt, Space};
+use crate::sys::creds::User;
+use crate::sys::proc::Task;
+use crate::sys::quota::Account;
+use crate::sys::{self, Errno, ErrorExt, Space, Stat};
 use crate::text::{self, escaped};
 
 /// Entries between two pauses of a sweep.
 const BATCH: usize = 4;
+/// The most that a call evicts for the margin. The sweeper sees to the rest.
+const BATCHES_PER_CALL: usize = 16;
 /// The least that an ENOSPC frees, since the call rarely says how much it needs.
 const LEAST_BYTES: u64 = 4 << 20;
 const NEARLY_FULL: Amount = Amount::Percent(5.0);
@@ -48,7 +59,9 @@ pub fn retry<T>(
         let mut again = false;
         loop {
             match call() {
-                Err(error) if error.is_full() && evict_now(volume, bytes, again) => again = true,
+                Err(error) if error.is_full() && evict_now(volume, &error, bytes, again) => {
+                    again = true
+                }
                 result => return result,
             }
         }
@@ -60,8 +73,17 @@ pub fn retry<T>(
     }
 }
 
+/// Makes a copy that routine entries give way to.
+pub fn copy(volume: &Volume, file: &dyn AsFd, user: User) -> io::Result<Staged> {
+    let (dir, mut bytes) = (&volume.quarantine.home.dir, 0);
+    if Stat::of(file)?.is_file() {
+        bytes = CopyRoom::of(&sys::reopen(file, OFlags::RDONLY)?)?.needed(&Space::of(dir)?, 0);
+    }
+    retry(volume, Reclaim::Bytes(bytes), || Staged::copy(dir, file, user))
+}
+
 /// Returns whether anything went. `again` means that the last eviction did not help.
-fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
+fn evict_now(volume: &Volume, error: &io::Error, bytes: u64, again: bool) -> bool {
     // No call waits for etcd, so it is the sweeper alone that makes room there.
     if volume.hosts.is_shared() {
         return false;
@@ -71,33 +93,94 @@ fn evict_now(volume: &Volume, bytes: u64, again: bool) -> bool {
     else {
         return false;
     };
+    let for_quotas = error.is(Errno::DQUOT).then(|| evict_for_quotas(volume, bytes)).flatten();
+    if for_quotas.is_some_and(|count| count > 0) {
+        return true;
+    }
     let (totals, free) = (volume.quarantine.totals(), space.free_bytes);
     // Neither a call that could never fit, nor one user's quota, may cost the whole routine tier.
     let at_most = free.saturating_add(totals.evictable().1);
     let has_room =
         free > bytes.saturating_add(LEAST_BYTES) && (space.inodes == 0 || space.free_inodes > 0);
-    if bytes > LEAST_BYTES.max(at_most) || (again && has_room) {
+    if bytes > LEAST_BYTES.max(at_most) || (has_room && (again || for_quotas.is_some())) {
         return false;
     }
     let shortfall = Shortfall::of_call(LEAST_BYTES.max(bytes.saturating_sub(free)));
     evict(volume, shortfall, |is_short| is_short) > 0
 }
 
+/// The error does not say whose quota it is, so this relieves each that has no room for the call.
+/// Returns how many went, or `None` if no quota is known.
+fn evict_for_quotas(volume: &Volume, bytes: u64) -> Option<usize> {
+    let relieve = |(account, saved): (Account, u64)| {
+        let quota = account.quota(&volume.backing.root)?;
+        let lacking = lack(&quota, bytes.max(LEAST_BYTES));
+        let is_short = lacking > 0 || (quota.inodes > 0 && quota.free_inodes == 0);
+        let could_fit = lack(&quota, bytes) <= saved;
+        let shortfall = Shortfall::of_call(lacking).charged_to(account);
+        Some(if is_short && could_fit { evict(volume, shortfall, |is_short| is_short) } else { 0 })
+    };
+    volume.quarantine.accounts().into_iter().filter_map(relieve).reduce(|all, more| all + more)
+}
+
+/// Makes room for what is written next, after a call that has made a file of `owner`'s, or saved one.
+/// The daemon would not wait for the next sweep.
+pub fn keep_margin(volume: &Volume, owner: User) {
+    let quarantine = &volume.quarantine;
+    if volume.hosts.is_shared()
+        || (quarantine.totals().evictable().0 == 0 && !quarantine.margin.freeing.is_locked())
+        || !quarantine.scanned.is_over_by(Instant::now())
+    {
+        return;
+    }
+    let Ok(space) = measure(volume) else { return };
+    let retention = &volume.rules().policy.quarantine;
+    let on_disk =
+        Shortfall::default().or_margin(lack(&space, quarantine.margin.of(retention, &space)));
+    let in_quotas = Account::all_of(owner).filter_map(|it| shortfall_of(volume, retention, it));
+    for shortfall in
+        [on_disk].into_iter().chain(in_quotas).filter(|it| it.pressure() > Pressure::None)
+    {
+        let mut batches = 1..BATCHES_PER_CALL;
+        evict(volume, shortfall, |is_short| is_short && batches.next().is_some());
+        // The sweeper may have been first, and not be done.
+        drop(quarantine.margin.freeing.write());
+    }
+}
+
+/// Every look at the disk also shows how fast it fills.
+fn measure(volume: &Volume) -> io::Result<Space> {
+    Space::of(&volume.backing.root).inspect(|space| volume.quarantine.margin.observe(space))
+}
+
+/// What a user's or a group's entries have to give up, if it has a quota that they crowd.
+fn shortfall_of(volume: &Volume, retention: &Retention, account: Account) -> Option<Shortfall> {
+    let quota = account.quota(&volume.backing.root)?;
+    let margin = volume.quarantine.margin.of(retention, &quota);
+    let urgent = Shortfall::of_quota(lack(&quota, margin.min(NEARLY_FULL.of(quota.bytes))));
+    (lack(&quota, margin) > 0).then(|| urgent.or_margin(lack(&quota, margin)).charged_to(account))
+}
+
 /// Expires and evicts by the policy. `pause` is called between batches, with whether space is
 /// short, and returns whether to go on.
-pub fn sweep(volume: &Volume, pause: impl FnMut(bool) -> bool) -> io::Result<()> {
+pub fn sweep(volume: &Volume, mut pause: impl FnMut(bool) -> bool) -> io::Result<()> {
+    let quarantine = &volume.quarantine;
     if !volume.hosts.is_sweeper() {
+        quarantine.margin.pause();
         return Ok(());
     }
-    volume.quarantine.catch_up();
+    quarantine.catch_up();
     // Without the unsafe entries, there is no telling which routine ones they keep.
-    volume.quarantine.scanned.wait(Tier::Unsafe).map_err(io::Error::other)?;
-    let (rules, space) = (volume.rules(), Space::of(&volume.backing.root)?);
-    evict(
-        volume,
-        Shortfall::of(&rules.policy.quarantine, &volume.quarantine.totals(), &space),
-        pause,
-    );
+    quarantine.scanned.wait(Tier::Unsafe).map_err(io::Error::other)?;
+    let (retention, space) = (&volume.rules().policy.quarantine, measure(volume)?);
+    quarantine.margin.end_burst(volume.now());
+    let below_margin = lack(&space, quarantine.margin.of(retention, &space));
+    let on_disk = Shortfall::of(retention, &quarantine.totals(), &space).or_margin(below_margin);
+    let accounts = quarantine.accounts().into_iter();
+    let in_quotas = accounts.filter_map(|(account, _)| shortfall_of(volume, retention, account));
+    for shortfall in [on_disk].into_iter().chain(in_quotas) {
+        evict(volume, shortfall, &mut pause);
+    }
     Ok(())
 }
 
@@ -112,7 +195,7 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
     for step in 1.. {
         let pressure = shortfall.pressure();
         let Some(candidate) =
-            quarantine.next_to_go(retention, volume.now(), pressure, &is_strangers)
+            quarantine.next_to_go(retention, volume.now(), &shortfall, &is_strangers)
         else {
             break;
         };
@@ -128,7 +211,10 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
                 || is_promised(volume, engine, entry)
                 || volume.restoring.contains(&entry.id))
         };
-        match destroy_if(volume, entry, Some(Authority::Sweeper), may_go) {
+        let freeing = quarantine.margin.freeing.read();
+        let destroyed = destroy_if(volume, entry, Some(Authority::Sweeper), may_go);
+        drop(freeing);
+        match destroyed {
             Ok(Some(bytes)) => {
                 shortfall.reduce(bytes);
                 if candidate.is_expired { &mut expired } else { &mut evicted }.push(entry.clone());
@@ -146,7 +232,11 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
     }
     report(volume, Event::Expire, Counter::Expired, &expired);
     report(volume, Event::Evict, Counter::Evicted, &evicted);
-    expired.len() + evicted.len()
+    let count = expired.len() + evicted.len();
+    if count > 0 {
+        let _ = measure(volume);
+    }
+    count
 }
 
 /// What was held only against strangers gives way to its own backup, which may not fit otherwise.
@@ -159,8 +249,14 @@ fn is_promised(volume: &Volume, engine: &Engine<'_>, entry: &Entry) -> bool {
 
 /// `rm -r` takes files in any order, and the leased one may come last.
 fn may_yet_alarm(volume: &Volume, incident: &Incident) -> bool {
+    let (Volume { incidents, observed, .. }, pid) = (volume, incident.who.pid);
+    // A process in another pid namespace cannot be seen, and the first to call may have had helpers.
+    let is_running = |(actor, _): (Actor, _)| {
+        pid == 0 || Task::read(pid).is_some() || !observed.actors.processes(actor.id).is_empty()
+    };
     Utility::of(&incident.who.program).is_some()
-        && volume.incidents.is_ongoing(&incident.id, volume.now())
+        && incidents.is_ongoing(&incident.id, volume.now())
+        && incidents.recent(&incident.id).is_some_and(is_running)
 }
 
 /// A file of this incident has gone for good. The daemon's own routine work is not worth a note.

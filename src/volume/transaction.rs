@@ -32,6 +32,8 @@ pub struct Transaction<'a> {
     early: Vec<(Arc<Entry>, Option<Stat>)>,
     /// Copies from the last attempt.
     spare: Vec<(Staged, Stat)>,
+    /// The owner of a file that this has saved, where the call alone would have freed its blocks.
+    pub(super) saved_for: Option<User>,
     is_stale: bool,
     attempts: usize,
     _running: Option<Running<'a>>,
@@ -54,6 +56,7 @@ pub fn run<'a, T, E>(
             paths: Vec::new(),
             early: Vec::new(),
             spare,
+            saved_for: None,
             is_stale: false,
             attempts,
             _running: None,
@@ -61,6 +64,9 @@ pub fn run<'a, T, E>(
         let result = attempt(&mut transaction);
         spare = transaction.withdraw();
         if !transaction.is_stale {
+            let saved_for = transaction.saved_for;
+            drop((transaction, spare));
+            saved_for.into_iter().for_each(|owner| reclaim::keep_margin(volume, owner));
             return result;
         }
     }
@@ -126,12 +132,8 @@ impl Transaction<'_> {
         let is_promised = need != Reclaim::Nothing;
         let copy = match spare {
             Some(index) => self.spare.swap_remove(index).0,
-            None => {
-                let need = if is_promised { Reclaim::Bytes(original.allocated()) } else { need };
-                reclaim::retry(volume, need, || {
-                    Staged::copy(&volume.quarantine.home.dir, file, user)
-                })?
-            }
+            None if is_promised => reclaim::copy(volume, file, user)?,
+            None => Staged::copy(&volume.quarantine.home.dir, file, user)?,
         };
         // Only what is promised is worth making its caller wait for the disk.
         if is_promised {

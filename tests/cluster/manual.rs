@@ -13,7 +13,7 @@ fn the_page_sets_a_cluster_up_makes_room_retires_a_host_and_goes_back() {
         let commands = commands_under("cluster.md", heading);
         own.sh(&format!("cd /; POLICY=$BASE/shared.toml\n{commands}")).ok()
     };
-    let policy = hosts.policy(1, "quarantine.max_size = '100%'");
+    let policy = hosts.policy(1, "quarantine = { max_size = '100%', min_free = '0%' }");
     db3.mount(&policy.replace("'h1'", "'db3'"));
     std::fs::write(own.base.join("shared.toml"), policy).unwrap();
     db3.sh("echo kept >leased; fallocate -l 120MiB old").ok();

@@ -12,6 +12,9 @@ fn on_each_data_path(test: impl Fn(DataPath)) {
 fn postgres_comes_back_whole_from_a_wipe_that_is_larger_than_max_size() {
     on_each_data_path(|path| {
         let mnt = postgres::POSTGRES.guarded(TestMount::on_disk(100, "mkfs.ext4", "rw"), path);
+        // On so small a disk, the margin for writers would leave no earlier entries.
+        mnt.set_policy("profile = 'postgres'\nquarantine.min_free = '0%'");
+        mnt.wg("reload", &[]).ok();
         let mut server = postgres::POSTGRES.server(&mnt);
         server.start();
         server.sh("sql \"create unlogged table big as select repeat('x', 900) from generate_series(1, 20000)\"

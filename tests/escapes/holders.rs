@@ -80,7 +80,7 @@ fn an_alarm_settles_once_the_readers_have_closed_the_file() {
 #[test]
 fn a_shipper_that_holds_every_segment_does_not_fill_the_disk() {
     let mnt = TestMount::on_disk(32, "mkfs.ext4", "rw");
-    mnt.mount("[quarantine]\nmax_size = '7MiB'");
+    mnt.mount("[quarantine]\nmax_size = '7MiB'\nmin_free = '0%'");
     for number in 0..12 {
         let name = number.to_string();
         mnt.write(&name, vec![1; 3 << 20]);

@@ -5,6 +5,7 @@ mod machine;
 mod nfs;
 mod postgres;
 mod protect;
+mod quota;
 
 use machine::Machine;
 use postgres::Server;
@@ -38,6 +39,7 @@ fn on_linux_6_12() {
     protect::guards_a_daemon_that_it_has_never_met(server);
     protect::says_that_a_daemon_is_loose_or_down(server);
     live_through_trouble(server);
+    quota::is_left_to_its_owner(&mut server.machine);
     nfs::serves_every_user(&mut server.machine);
     nfs::says_what_to_do_about_root_squash(&mut server.machine);
     nfs::is_shared_by_two_clients(&mut server.machine);
