@@ -106,6 +106,7 @@ pub fn state(volume: &Volume) -> Result<State> {
     let space = Space::of(&backing.root).cannot("measure the filesystem")?;
     let (max_size, min_free) =
         (retention.max_size.of(space.bytes), retention.min_free.of(space.bytes));
+    let kept_free = min_free.max(quarantine.margin.of(retention, &space));
     let taken = leases.list(now);
     Ok(State {
         dir: readable(&site.dir),
@@ -121,7 +122,7 @@ pub fn state(volume: &Volume) -> Result<State> {
             free: space.free_bytes,
             headroom: max_size
                 .saturating_sub(totals.allocated)
-                .min(space.free_bytes.saturating_sub(min_free)),
+                .min(space.free_bytes.saturating_sub(kept_free)),
             keep_routine_seconds: retention.keep_routine.as_secs(),
             keep_unsafe_seconds: retention.keep_unsafe.as_secs(),
             expired: volume.counts.get(Counter::Expired),
