@@ -34,7 +34,10 @@ pub fn run() -> Result<()> {
 fn serve() -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
         log::error!("{panic}");
-        if !fuse::is_in_request() {
+        // tokio has no other way to say so. Only that one attempt to reach etcd has failed.
+        let lacks_thread =
+            panic.payload_as_str().is_some_and(|it| it.starts_with("OS can't spawn worker thread"));
+        if !(fuse::is_in_request() || lacks_thread) {
             std::process::exit(101);
         }
     }));
