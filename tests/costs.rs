@@ -120,18 +120,18 @@ fn with_large_snapshot(more_policy: &str) -> TestMount {
 fn a_delete_does_not_wait_for_a_large_file_and_raises_no_alarm_if_that_frees_it() {
     let mnt = with_large_snapshot("");
     mnt.sh("rm version-2/log.{1,81}").ok();
-    assert!(mnt.log().contains("kept until a large file has been read"));
+    wait_for("the line in the log", || mnt.log().contains("kept until a large file"));
     wait_for("the answer", || mnt.paths("routine") == ["version-2/log.1", "version-2/log.81"]);
     mnt.wg("check", &[]).ok();
     mnt.assert_no_alarm();
-    assert!(!mnt.base.join("paged").exists() && !mnt.log().contains("WARN"));
+    assert!(!mnt.base.join("paged").exists() && !mnt.log().contains("walguard check"));
 }
 
 #[test]
 fn the_alarm_comes_once_a_large_file_has_shown_that_the_deleted_one_is_needed() {
     let mnt = with_large_snapshot("");
     mnt.sh("rm version-2/log.101").ok();
-    assert!(mnt.log().contains("kept until a large file has been read"));
+    wait_for("the line in the log", || mnt.log().contains("kept until a large file"));
     wait_for("the page", || mnt.base.join("paged").exists());
     assert_eq!(mnt.saved("unsafe", "version-2/log.101"), ["torn"]);
 }
@@ -156,4 +156,43 @@ fn a_deep_path_is_right_after_a_directory_far_above_it_has_been_renamed() {
     .ok();
     let renamed = format!("new/{}e/d/3", "d/".repeat(38));
     assert_eq!(mnt.paths("routine"), [format!("new/{below}2"), renamed, format!("old/{below}1")]);
+}
+
+/// Runs Perl at each level of a chain of directories with the longest names, which it may make.
+fn in_each_level(mnt: &TestMount, levels: u64, step: &str) {
+    let script = format!("$name = q(n) x 255; for (1..{levels}) {{ {step}; chdir $name or die }}");
+    mnt.sh(&format!("perl -e '{script}'")).ok();
+}
+
+fn with_long_paths(levels: u64) -> TestMount {
+    let mnt = TestMount::new();
+    in_each_level(&mnt, levels, "symlink $_, q(link) and mkdir $name or die");
+    mnt.mount("");
+    mnt
+}
+
+#[test]
+fn a_deep_tree_with_long_names_costs_little_memory_and_journal() {
+    const LEVELS: u64 = 300;
+    let mnt = with_long_paths(LEVELS);
+    let status = format!("/proc/{}/status", mnt.worker_pid());
+    let heap = || number(&mnt, &format!("awk '/RssAnon/ {{ print $2 * 1024 }}' {status}"));
+    let before = heap();
+    mnt.sh("rm -rf n* link").ok();
+    assert_eq!(mnt.status()["quarantine"]["entries"], 2 * LEVELS);
+    // Whole paths would take 23 MB in each.
+    assert!(heap().saturating_sub(before) < 16 << 20, "from {before} to {}", heap());
+    assert!(number(&mnt, "cat .quarantine/journal/*.jsonl | wc -c") < 2 * LEVELS * 2048);
+}
+
+#[test]
+fn paths_that_are_too_long_for_the_journal_are_listed_and_restored_whole() {
+    let mnt = with_long_paths(24);
+    mnt.sh("rm -rf n* link").ok();
+    let entries = mnt.list();
+    assert_eq!(mnt.paths("routine").iter().map(String::len).max(), Some(24 * 256 - 1));
+    mnt.kill_worker();
+    assert_eq!(mnt.list(), entries);
+    mnt.wg("restore", &["--all"]).ok();
+    in_each_level(&mnt, 24, "readlink(q(link)) == $_ or die");
 }

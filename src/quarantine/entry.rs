@@ -1,6 +1,5 @@
 //! Entries and incidents, and the folder names that say what they are.
 
-use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
+use super::path::EntryPath;
 use super::{State, Tier};
 use crate::policy::Op;
 use crate::sys::creds::User;
@@ -125,7 +125,7 @@ impl Contents {
     const MAX_PLAIN_DEPTH: usize = 8;
 
     pub(super) fn for_entry(path: &Path, is_dir: bool) -> Self {
-        match is_dir.then(|| path.components().count()) {
+        match is_dir.then(|| path.components().take(Self::MAX_PLAIN_DEPTH + 1).count()) {
             None => Self::Files,
             Some(depth @ ..=Self::MAX_PLAIN_DEPTH) => Self::DirsAt(depth),
             Some(_) => Self::DeepDirs,
@@ -261,7 +261,7 @@ pub struct Entry {
     /// Its folder's, except in an entry from a release that kept this in the journal.
     pub state: State,
     pub folder: Folder,
-    pub(super) path: Arc<OsStr>,
+    pub(super) path: EntryPath,
     pub is_dir: bool,
     pub cause: Cause,
     /// In microseconds: when it came into its state, which is what expiry counts from.
@@ -278,7 +278,7 @@ impl Entry {
     /// Without what only its file can tell.
     pub(super) fn new(folder: Folder, path: &Path, cause: Cause, since: i64) -> Self {
         let (id, is_dir) = (EntryId::new(&folder, path), folder.contents != Contents::Files);
-        let (path, state) = (path.as_os_str().into(), folder.state);
+        let (path, state) = (EntryPath::new(path.as_os_str().as_bytes()), folder.state);
         let owner = User { uid: 0, gid: 0 };
         Self { id, state, folder, path, is_dir, cause, since, ino: 0, size: 0, allocated: 0, owner }
     }
@@ -292,7 +292,7 @@ impl Entry {
 
     /// Where it belongs, relative to DIR.
     pub fn path(&self) -> &Path {
-        Path::new(&*self.path)
+        self.path.as_path()
     }
 
     /// Where it is, relative to the quarantine directory.

@@ -220,6 +220,6 @@ impl Cursors {
 
     fn first(&self, index: &Mutex<Index>, pass: Worth) -> Option<Arc<Entry>> {
         let tier = if pass == Worth::Unsafe { Tier::Unsafe } else { Tier::Routine };
-        index.lock().oldest(tier, self.0[pass as usize].after).next().cloned()
+        index.lock().oldest(tier, self.0[pass as usize].after).next()
     }
 }

@@ -1,7 +1,6 @@
 //! The entries in memory. Nothing here is stored: a scan of the folders rebuilds it all.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use super::path::EntryPath;
 use super::{Entry, EntryId, Tier};
 use crate::hash;
 use crate::sys::quota::Account;
@@ -55,7 +55,7 @@ struct IncidentCounts {
 pub(super) struct Index {
     by_id: FxHashMap<EntryId, Arc<Entry>>,
     by_age: [BTreeSet<Age>; 2],
-    by_path: [BTreeSet<(Arc<OsStr>, EntryId)>; 2],
+    by_path: [BTreeSet<(EntryPath, EntryId)>; 2],
     by_inode: BTreeSet<(u64, EntryId)>,
     incidents: FxHashMap<Arc<str>, IncidentCounts>,
     /// The bytes of each directory that leads to entries, by a hash of its path.
@@ -72,8 +72,14 @@ pub(super) struct Index {
 }
 
 impl Index {
+    /// For a look at anything but its path: see [`Self::lend`].
     pub fn get(&self, id: EntryId) -> Option<&Arc<Entry>> {
         self.by_id.get(&id)
+    }
+
+    /// An entry with a long path comes as a copy, so that using the path leaves the index small.
+    pub fn lend(&self, id: EntryId) -> Option<Arc<Entry>> {
+        self.get(id).map(|entry| sharing_path(entry, &[]))
     }
 
     /// Whether the entry is still what the caller saw. Its size may have changed.
@@ -83,12 +89,24 @@ impl Index {
 
     pub fn insert(&mut self, entry: Arc<Entry>) {
         self.remove(entry.id);
+        let entry = self.compact(entry);
         self.unsafe_revision += u64::from(entry.is_unsafe());
         self.by_age[entry.tier() as usize].insert((entry.since, entry.id));
         self.by_path[entry.tier() as usize].insert((entry.path.clone(), entry.id));
         self.by_inode.insert((entry.ino, entry.id));
         self.count(&entry, u64::saturating_add);
         self.by_id.insert(entry.id, entry);
+    }
+
+    /// No path has more in common with an entry's than one of the two that sort next to it.
+    fn compact(&self, entry: Arc<Entry>) -> Arc<Entry> {
+        if !entry.path.is_long() {
+            return entry;
+        }
+        let (paths, key) = (&self.by_path[entry.tier() as usize], (entry.path.clone(), entry.id));
+        let neighbours =
+            paths.range(..&key).next_back().into_iter().chain(paths.range(&key..).next());
+        sharing_path(&entry, &neighbours.map(|(path, _)| path).collect::<Vec<_>>())
     }
 
     pub fn remove(&mut self, id: EntryId) {
@@ -186,20 +204,20 @@ impl Index {
     }
 
     /// A tier's entries from the oldest on, or from just past `after`.
-    pub fn oldest(&self, tier: Tier, after: Option<Age>) -> impl Iterator<Item = &Arc<Entry>> {
+    pub fn oldest(&self, tier: Tier, after: Option<Age>) -> impl Iterator<Item = Arc<Entry>> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         let ages = self.by_age[tier as usize].range((start, Bound::Unbounded));
-        ages.filter_map(|(_, id)| self.get(*id))
+        ages.filter_map(|(_, id)| self.lend(*id))
     }
 
     pub fn newest(&self, tier: Tier) -> Option<i64> {
         Some(self.by_age[tier as usize].last()?.0)
     }
 
-    pub fn at(&self, tier: Tier, path: &Path) -> impl Iterator<Item = &Arc<Entry>> + use<'_> {
-        let path: Arc<OsStr> = path.as_os_str().into();
+    pub fn at(&self, tier: Tier, path: &Path) -> impl Iterator<Item = Arc<Entry>> + use<'_> {
+        let path = EntryPath::new(path.as_os_str().as_bytes());
         let paths = self.by_path[tier as usize].range((path.clone(), FIRST)..=(path, LAST));
-        paths.filter_map(|(_, id)| self.get(*id))
+        paths.filter_map(|(_, id)| self.lend(*id))
     }
 
     /// A tier's entries whose paths start with these bytes, from the first on or from past `after`.
@@ -208,18 +226,25 @@ impl Index {
         tier: Tier,
         prefix: &'a [u8],
         after: Option<&Entry>,
-    ) -> impl Iterator<Item = &'a Arc<Entry>> + use<'a> {
+    ) -> impl Iterator<Item = Arc<Entry>> + use<'a> {
         let start = match after {
             Some(entry) => Bound::Excluded((entry.path.clone(), entry.id)),
-            None => Bound::Included((OsStr::from_bytes(prefix).into(), FIRST)),
+            None => Bound::Included((EntryPath::new(prefix), FIRST)),
         };
         self.by_path[tier as usize]
             .range((start, Bound::Unbounded))
-            .take_while(move |(path, _)| path.as_bytes().starts_with(prefix))
-            .filter_map(|(_, id)| self.get(*id))
+            .take_while(move |(path, _)| path.starts_with(prefix))
+            .filter_map(|(_, id)| self.lend(*id))
     }
 
-    pub fn of_inode(&self, ino: u64) -> impl Iterator<Item = &Arc<Entry>> {
-        self.by_inode.range((ino, FIRST)..=(ino, LAST)).filter_map(|(_, id)| self.get(*id))
+    pub fn of_inode(&self, ino: u64) -> impl Iterator<Item = Arc<Entry>> {
+        self.by_inode.range((ino, FIRST)..=(ino, LAST)).filter_map(|(_, id)| self.lend(*id))
+    }
+}
+
+fn sharing_path(entry: &Arc<Entry>, others: &[&EntryPath]) -> Arc<Entry> {
+    match entry.path.is_long() {
+        true => Arc::new(Entry { path: entry.path.sharing(others), ..Entry::clone(entry) }),
+        false => entry.clone(),
     }
 }

@@ -50,7 +50,7 @@ impl Quarantine {
     /// Forgets the entries whose files have been removed from outside, if the oldest is one. In a
     /// cluster, that may be another host's doing.
     fn drop_vanished(&self, tier: Tier) {
-        let oldest = self.index.lock().oldest(tier, None).next().cloned();
+        let oldest = self.index.lock().oldest(tier, None).next();
         let is_gone = |stored: &Path| matches!(self.home.dir.find(stored), Ok(None));
         if self.home.host.is_some()
             || !oldest.is_some_and(|it| is_gone(&it.stored()) && self.is_current(&it))

@@ -23,6 +23,7 @@ mod mender;
 mod notes;
 mod notices;
 mod own_files;
+mod path;
 mod permit;
 mod pointer;
 mod progress;

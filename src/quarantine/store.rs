@@ -95,7 +95,7 @@ impl Quarantine {
     /// A tier's entries, oldest first.
     pub fn entries(&self, tier: Tier) -> Vec<Arc<Entry>> {
         let page = |index: &Index, last: Option<&Entry>| {
-            index.oldest(tier, last.map(|last| (last.since, last.id))).take(PAGE).cloned().collect()
+            index.oldest(tier, last.map(|last| (last.since, last.id))).take(PAGE).collect()
         };
         self.paged(page).collect()
     }
@@ -105,7 +105,7 @@ impl Quarantine {
         let prefix = dir.join("");
         self.paged(move |index, last| {
             let entries = index.starting_with(tier, prefix.as_os_str().as_bytes(), last);
-            entries.take(if last.is_none() { 16 } else { PAGE }).cloned().collect()
+            entries.take(if last.is_none() { 16 } else { PAGE }).collect()
         })
     }
 
@@ -125,7 +125,7 @@ impl Quarantine {
     /// The first `limit` unsafe entries, and the ids of all incidents that have one, oldest first.
     pub fn unsafe_sample(&self, limit: usize) -> (Vec<Arc<Entry>>, Vec<Arc<str>>) {
         let index = self.index.lock();
-        let entries = index.oldest(Tier::Unsafe, None).take(limit).cloned().collect();
+        let entries = index.oldest(Tier::Unsafe, None).take(limit).collect();
         let mut incidents: Vec<_> = index.unsafe_incidents().cloned().collect();
         drop(index);
         incidents.sort_unstable();
@@ -133,7 +133,7 @@ impl Quarantine {
     }
 
     pub fn get(&self, id: EntryId) -> Option<Arc<Entry>> {
-        self.index.lock().get(id).cloned()
+        self.index.lock().lend(id)
     }
 
     /// Both tiers' entries that `wanted` picks.
@@ -156,8 +156,7 @@ impl Quarantine {
     /// Every saved version of a path, oldest first.
     pub fn versions(&self, path: &Path) -> Vec<Arc<Entry>> {
         let index = self.index.lock();
-        let mut found: Vec<_> =
-            Tier::ALL.iter().flat_map(|&tier| index.at(tier, path)).cloned().collect();
+        let mut found: Vec<_> = Tier::ALL.iter().flat_map(|&tier| index.at(tier, path)).collect();
         drop(index);
         found.sort_by_key(|entry| entry.order());
         found
@@ -207,7 +206,7 @@ impl Quarantine {
 
     /// The entries that are links to this inode.
     pub fn of_inode(&self, ino: u64) -> Vec<Arc<Entry>> {
-        self.index.lock().of_inode(ino).cloned().collect()
+        self.index.lock().of_inode(ino).collect()
     }
 
     /// Whether this is a routine entry that is kept for an unsafe one in its incident.
@@ -224,7 +223,7 @@ impl Quarantine {
     pub fn resize(&self, stat: &Stat) {
         let (mut index, size) = (self.index.lock(), (stat.size, stat.allocated()));
         let entries = index.of_inode(stat.ino);
-        let stale: Vec<_> = entries.filter(|it| (it.size, it.allocated) != size).cloned().collect();
+        let stale: Vec<_> = entries.filter(|it| (it.size, it.allocated) != size).collect();
         for entry in &stale {
             index.insert(Arc::new(Entry::clone(entry).on(stat)));
         }
