@@ -6,6 +6,9 @@
 #![deny(unsafe_code)]
 
 // Imports run down this list, never up. A blank line between each keeps rustfmt from sorting it.
+#[cfg(test)]
+mod simulator;
+
 mod cli;
 
 mod daemon;

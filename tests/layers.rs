@@ -7,7 +7,7 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// From the top down. The last few are plain helpers that any layer may use.
-const LAYERS: &str = "cli daemon admin fuse recovery volume engine readers cluster evidence identity \
+const LAYERS: &str = "simulator cli daemon admin fuse recovery volume engine readers cluster evidence identity \
                       lease quarantine policy backing memory sys error fault hash text";
 
 /// A module or an item, as its path from the crate's root.

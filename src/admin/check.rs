@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +75,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
 fn advise(volume: &Volume) -> Result<Vec<Advice>> {
     let (engine, quarantine) = (volume.engine(), &volume.quarantine);
     // With nothing mounted, a check that passes is spared this.
-    if !volume.is_mounted() && !quarantine.scanned.is_over_by(Instant::now()) {
+    if !volume.is_mounted() && !quarantine.scanned.is_over() {
         quarantine.scan(&[Tier::Routine], None);
     }
     quarantine.scanned.wait_for_all()?;

@@ -8,6 +8,7 @@ use super::lease_glob::Reach;
 use super::{Answer, LeaseView};
 use crate::error::{Cannot, Error, Result, fail};
 use crate::lease::{Lease, Process};
+use crate::sys::clock::Deadline;
 use crate::text::{escaped, shell_word};
 use crate::volume::Volume;
 use crate::volume::settings::{change_leases, journal_lease};
@@ -43,6 +44,7 @@ pub fn take(volume: &Volume, mut lease: Lease, ttl: Option<Duration>) -> Result<
         (lease.glob, lease.moves) = (reach.glob.clone(), reach.symlinks.clone());
     }
     (lease.taken, lease.expires) = (volume.now(), end_of(volume, ttl)?);
+    lease.deadline = ttl.map(Deadline::after);
     (lease.host, lease.lapsed) = (volume.hosts.name().map(String::from), false);
     change_leases(volume, |leases| leases.put(&lease)).cannot("store the lease")?;
     journal_lease(volume, &lease, "taken");
@@ -60,6 +62,7 @@ pub fn renew(
     let expires = end_of(volume, ttl)?;
     let renew = |lease: &mut Lease| {
         lease.expires = expires.or(lease.expires);
+        lease.deadline = ttl.map(Deadline::after).or(lease.deadline);
         lease.processes.extend(process);
     };
     let renewed = change_leases(volume, |leases| leases.amend(id, volume.now(), renew));

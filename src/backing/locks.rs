@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::ranges::LockedRanges;
 use super::{FdStore, Handle, HandleId, Handles, NodeId};
 use crate::memory::{Memory, Region, Table};
-use crate::sys::device::lock::{self, Conflict, Mode, Range};
+use crate::sys::lock::{self, Conflict, Mode, Range};
 use crate::sys::{self, Errno, ErrorExt, Stat};
 
 /// Whether a descriptor in the [`FdStore`] carries locks. The others have a handle's number, which

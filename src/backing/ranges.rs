@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::device::lock::{Mode, Range};
+use crate::sys::lock::{Mode, Range};
 
 /// In order, and none overlaps another.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl LockedRanges {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::{self, device::lock};
+    use crate::sys::{self, lock};
 
     #[test]
     fn conflicts_are_those_that_the_kernel_finds() {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::evidence::Site;
 use crate::hash;
 use crate::quarantine::QuarantineDir;
-use crate::sys::{self, Stat};
+use crate::sys::{self, Stat, clock};
 
 const FILE: &str = "card.json";
 /// It is overwritten in place at this size, which takes no space on a full disk.
@@ -44,7 +44,7 @@ impl Card {
         let place =
             hash::key([sys::machine_name().as_bytes(), site.dir.as_os_str().as_encoded_bytes()]);
         let version = env!("CARGO_PKG_VERSION").into();
-        Self { version, place, written: Timestamp::now(), ..Self::default() }
+        Self { version, place, written: clock::now(), ..Self::default() }
     }
 
     /// `None` for a host that has been forgotten. A read that meets the write may fail.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,13 +16,11 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
+use super::connection::{Connection, Event, Expect, Item, Outcome, PATIENCE, Watch, Write};
 use super::failure::explain;
 use super::{Credentials, wire};
 use crate::policy::ClusterSettings;
 
-pub const PATIENCE: Duration = Duration::from_secs(3);
-/// etcd allows 128 comparisons and as many operations in a transaction.
-pub const BATCH: usize = 60;
 const PAGE: i64 = 2000;
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
@@ -31,47 +29,6 @@ const TXN: &str = "/etcdserverpb.KV/Txn";
 
 /// How many this process has sent.
 pub static REQUESTS: AtomicU64 = AtomicU64::new(0);
-
-/// The error is a sentence for the operator.
-pub type Outcome<T> = Result<T, String>;
-
-#[derive(Clone, PartialEq)]
-pub struct Item {
-    pub value: String,
-    /// Of its last change.
-    pub revision: i64,
-}
-
-pub struct Event {
-    pub key: String,
-    /// `None` if it was deleted.
-    pub value: Option<String>,
-    pub revision: i64,
-}
-
-pub enum Write {
-    Put(String, String),
-    /// It goes when this session does.
-    PutFor(i64, String, String),
-    Delete(String),
-}
-
-impl Write {
-    pub fn set(key: String, value: Option<String>) -> Self {
-        match value {
-            Some(value) => Self::Put(key, value),
-            None => Self::Delete(key),
-        }
-    }
-}
-
-pub enum Expect {
-    /// Zero for a key that is absent.
-    Revision(String, i64),
-    UnchangedSince(String, i64),
-    Present(String),
-    Value(String, String),
-}
 
 /// What a member says of itself.
 pub struct Health {
@@ -82,7 +39,6 @@ pub struct Health {
 
 pub struct Etcd {
     pub address: String,
-    /// The same on all members of one etcd.
     pub cluster_id: u64,
     settings: ClusterSettings,
     prefix: String,
@@ -213,10 +169,6 @@ impl Etcd {
         Ok(Self { address, cluster_id, settings, prefix, client, runtime })
     }
 
-    pub fn is_made_from(&self, settings: &ClusterSettings) -> bool {
-        self.settings == *settings
-    }
-
     fn call<A: Wire>(&self, path: &'static str, message: impl Wire) -> Outcome<A> {
         self.wait(self.client.call(path, message))
     }
@@ -241,16 +193,63 @@ impl Etcd {
         (key.into(), Item { value, revision: pair.mod_revision })
     }
 
-    /// One linearizable read.
-    pub fn get<const N: usize>(&self, keys: [&str; N]) -> Outcome<[Option<Item>; N]> {
+    pub fn delete_all(&self) -> Outcome<()> {
+        let everything = wire::Delete { key: self.key(""), end: self.end() };
+        self.call("/etcdserverpb.KV/DeleteRange", everything)
+    }
+
+    pub fn health(&self) -> Outcome<Health> {
+        let status: wire::MemberStatus = self.call("/etcdserverpb.Maintenance/Status", ())?;
+        Ok(Health { version: status.version, bytes: status.db_size as u64, alarms: status.errors })
+    }
+
+    fn next_events(
+        &self,
+        stream: &mut Streaming<wire::Watched>,
+        patience: Duration,
+    ) -> Outcome<Vec<Event>> {
+        let Some(message) = self.runtime.run(patience, stream.message()) else {
+            return Ok(Vec::new());
+        };
+        let message = settle(Some(message), &self.address, &self.settings)?;
+        let ended = |why: &str| Err(format!("etcd at {} has ended the watch{why}", self.address));
+        let message = match message {
+            Some(it) if it.compact_revision > 0 => {
+                return ended(", which fell behind a compaction");
+            }
+            Some(it) if it.canceled => return ended(&format!(": {}", it.cancel_reason)),
+            Some(message) => message,
+            None => return ended(""),
+        };
+        let event = |event: &wire::Event| {
+            let (key, Item { value, revision }) = self.item(&event.pair);
+            Event { key, value: (!event.is_delete).then_some(value), revision }
+        };
+        Ok(message.events.iter().map(event).collect())
+    }
+}
+
+impl Connection for Etcd {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn cluster_id(&self) -> u64 {
+        self.cluster_id
+    }
+
+    fn is_made_from(&self, settings: &ClusterSettings) -> bool {
+        self.settings == *settings
+    }
+
+    fn get(&self, keys: [&str; 2]) -> Outcome<[Option<Item>; 2]> {
         let read = |key| wire::Operation { range: Some(range(self.key(key))), ..<_>::default() };
         let txn = wire::Txn { compare: Vec::new(), success: keys.map(read).into() };
         let mut answers = self.call::<wire::Committed>(TXN, txn)?.answers.into_iter();
         Ok(keys.map(|_| Some(self.item(answers.next()?.range?.pairs.first()?).1)))
     }
 
-    /// Every key, and the revision that they are as of.
-    pub fn get_all(&self) -> Outcome<(i64, BTreeMap<String, Item>)> {
+    fn get_all(&self) -> Outcome<(i64, BTreeMap<String, Item>)> {
         let (mut items, mut revision, mut key) = (BTreeMap::new(), 0, self.key("").into_bytes());
         loop {
             let page = wire::Range { key, end: self.end(), limit: PAGE, revision };
@@ -266,8 +265,7 @@ impl Etcd {
         }
     }
 
-    /// All or nothing. Returns its revision, or `None` if something was not as expected.
-    pub fn write(&self, expected: Vec<Expect>, writes: Vec<Write>) -> Outcome<Option<i64>> {
+    fn write(&self, expected: Vec<Expect>, writes: Vec<Write>) -> Outcome<Option<i64>> {
         use wire::{Compare, EQUAL, GREATER, LESS, MOD_REVISION, Operation, VALUE, VERSION};
         let on = |key: String, target, result| Compare {
             key: self.key(&key),
@@ -303,18 +301,12 @@ impl Etcd {
         Ok(answer.succeeded.then_some(answer.header.revision))
     }
 
-    pub fn delete_all(&self) -> Outcome<()> {
-        let everything = wire::Delete { key: self.key(""), end: self.end() };
-        self.call("/etcdserverpb.KV/DeleteRange", everything)
-    }
-
-    /// A session is what etcd calls a lease.
-    pub fn open_session(&self, ttl: Duration) -> Outcome<i64> {
+    fn open_session(&self, ttl: Duration) -> Outcome<i64> {
         let grant = wire::Grant { ttl: ttl.as_secs() as i64 };
         Ok(self.call::<wire::Granted>("/etcdserverpb.Lease/LeaseGrant", grant)?.id)
     }
 
-    pub fn renew_session(&self, id: i64) -> Outcome<()> {
+    fn renew_session(&self, id: i64) -> Outcome<()> {
         self.wait(async {
             let renewal =
                 self.client.call("/etcdserverpb.Lease/LeaseKeepAlive", wire::Lease { id });
@@ -323,16 +315,11 @@ impl Etcd {
         })
     }
 
-    pub fn close_session(&self, id: i64) -> Outcome<()> {
+    fn close_session(&self, id: i64) -> Outcome<()> {
         self.call("/etcdserverpb.Lease/LeaseRevoke", wire::Lease { id })
     }
 
-    pub fn health(&self) -> Outcome<Health> {
-        let status: wire::MemberStatus = self.call("/etcdserverpb.Maintenance/Status", ())?;
-        Ok(Health { version: status.version, bytes: status.db_size as u64, alarms: status.errors })
-    }
-
-    pub fn watch_after(&self, revision: i64) -> Outcome<Watch<'_>> {
+    fn watch_after(self: Arc<Self>, revision: i64) -> Outcome<Watch> {
         let create =
             wire::WatchRange { key: self.key(""), end: self.end(), start_revision: revision + 1 };
         let request = self.client.request(wire::Watch { create });
@@ -340,39 +327,13 @@ impl Etcd {
         let stream = self.wait(async {
             self.client.ready().await?.server_streaming(request, path, ProstCodec::default()).await
         });
-        Ok(Watch(self, stream?.into_inner()))
+        let mut stream = stream?.into_inner();
+        Ok(Box::new(move |patience| self.next_events(&mut stream, patience)))
     }
 }
 
 fn range(key: String) -> wire::Range {
     wire::Range { key: key.into(), ..<_>::default() }
-}
-
-pub struct Watch<'a>(&'a Etcd, Streaming<wire::Watched>);
-
-impl Watch<'_> {
-    /// Whole revisions, in order. There are none if the time is up first.
-    pub fn next(&mut self, patience: Duration) -> Outcome<Vec<Event>> {
-        let Self(etcd, stream) = self;
-        let Some(message) = etcd.runtime.run(patience, stream.message()) else {
-            return Ok(Vec::new());
-        };
-        let message = settle(Some(message), &etcd.address, &etcd.settings)?;
-        let ended = |why: &str| Err(format!("etcd at {} has ended the watch{why}", etcd.address));
-        let message = match message {
-            Some(it) if it.compact_revision > 0 => {
-                return ended(", which fell behind a compaction");
-            }
-            Some(it) if it.canceled => return ended(&format!(": {}", it.cancel_reason)),
-            Some(message) => message,
-            None => return ended(""),
-        };
-        let event = |event: &wire::Event| {
-            let (key, Item { value, revision }) = etcd.item(&event.pair);
-            Event { key, value: (!event.is_delete).then_some(value), revision }
-        };
-        Ok(message.events.iter().map(event).collect())
-    }
 }
 
 fn settle<T>(

@@ -6,83 +6,110 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
-use super::etcd::{BATCH, Etcd, Event, Expect, Item, Outcome, PATIENCE, Write};
+use super::connection::{BATCH, Connection, Event, Expect, Item, Outcome, PATIENCE, Watch, Write};
 use super::replica::{Stamp, Update};
-use super::{Cluster, HostState, keys};
+use super::{Cluster, Etcd, HostState, keys};
 use crate::evidence::{Fact, Observations};
 use crate::lease::Lease;
+use crate::sys::clock;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// How long a host's turn as the sweeper outlasts it.
 const LONGEST_SESSION: Duration = Duration::from_secs(10);
 const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 
-struct Follower<'a> {
-    cluster: &'a Cluster,
-    observed: &'a Observations,
-    session: Option<i64>,
-}
-
 /// Returns at the unmount. `connected` is called for each new connection.
 pub fn run(cluster: &Cluster, observed: &Observations, connected: impl Fn()) {
-    let (mut follower, mut pause) = (Follower { cluster, observed, session: None }, RETRY.0);
+    let mut pause = RETRY.0;
     while !cluster.is_stopping.load(Relaxed) {
-        let started = Instant::now();
-        let Err(why) = follower.connect_and_watch(&connected);
-        if !cluster.is_stopping.load(Relaxed) {
-            cluster.link.disconnect(None, &why);
-        }
-        pause = if started.elapsed() > 2 * PATIENCE { RETRY.0 } else { RETRY.1.min(2 * pause) };
-        std::thread::sleep(pause);
+        let (follower, started) = (Follower { cluster, observed }, clock::instant());
+        let follow = || -> Outcome<Infallible> {
+            let etcd = Etcd::connect(&cluster.settings(), &cluster.membership.id)?;
+            let mut following = follower.start(Arc::new(etcd))?;
+            connected();
+            loop {
+                follower.advance(&mut following)?;
+            }
+        };
+        let Err(why) = follow();
+        follower.give_up(&why);
+        pause = if clock::since(started) > 2 * PATIENCE { RETRY.0 } else { RETRY.1.min(2 * pause) };
+        clock::sleep(pause);
     }
+}
+
+pub struct Follower<'a> {
+    pub cluster: &'a Cluster,
+    pub observed: &'a Observations,
+}
+
+/// A connection that has been caught up with.
+pub struct Following {
+    etcd: Arc<dyn Connection>,
+    watch: Watch,
+    session: i64,
+    epoch: i64,
+    next_beat: Instant,
+    /// A revision that the watch should have reached, and since when.
+    last_head: (i64, Instant),
 }
 
 impl Follower<'_> {
-    fn connect_and_watch(&mut self, connected: impl Fn()) -> Outcome<Infallible> {
-        let (cluster, link) = (self.cluster, &self.cluster.link);
-        let etcd = Arc::new(Etcd::connect(&cluster.settings(), &cluster.membership.id)?);
-        let session = self.open_session(&etcd)?;
-        let (epoch, revision, mut items) = self.read_or_fill(&etcd)?;
+    pub fn start(&self, etcd: Arc<dyn Connection>) -> Outcome<Following> {
+        let session = self.open_session(&*etcd)?;
+        let (epoch, revision, mut items) = self.read_or_fill(&*etcd)?;
         let _ = crate::fault::step("etcd.watch");
-        let mut watch = etcd.watch_after(revision)?;
+        let watch = etcd.clone().watch_after(revision)?;
         self.take_in_all(Stamp(epoch, last_change(&items)), &mut items);
-        link.connect(etcd.clone(), session, revision, items);
-        connected();
-        let (mut next_beat, mut last_head) = (Instant::now() + BEAT, (0, Instant::now()));
-        while link.is_on(&etcd) {
-            let events = watch.next(next_beat.saturating_duration_since(Instant::now()))?;
-            self.take_in(epoch, events)?;
-            if Instant::now() < next_beat {
-                continue;
-            }
-            if !etcd.is_made_from(&cluster.settings()) {
-                return Err("the settings under [cluster] have changed".into());
-            }
-            // A member that is cut off from the others goes on with a watch that brings nothing.
-            let [head] = etcd.renew_session(session).and_then(|()| etcd.get([keys::HEAD]))?;
-            if link.look(|state| state.seen) >= last_head.0 {
-                last_head = (head.map_or(0, |head| head.revision), Instant::now());
-            } else if last_head.1.elapsed() > 2 * PATIENCE {
-                return Err(format!("the watch on etcd at {} has fallen behind", etcd.address));
-            }
-            next_beat = Instant::now() + BEAT;
+        self.cluster.link.connect(etcd.clone(), session, revision, items);
+        let (next_beat, last_head) = (clock::instant() + BEAT, (0, clock::instant()));
+        Ok(Following { etcd, watch, session, epoch, next_beat, last_head })
+    }
+
+    /// Waits for the next changes and takes them in. It keeps the session alive meanwhile.
+    pub fn advance(&self, following: &mut Following) -> Outcome<()> {
+        let Following { etcd, watch, session, epoch, next_beat, last_head } = following;
+        let link = &self.cluster.link;
+        if !link.is_on(etcd) {
+            return Err(link.look(|state| state.etcd.as_ref().err().cloned()).unwrap_or_default());
         }
-        Err(link.look(|state| state.etcd.as_ref().err().cloned()).unwrap_or_default())
+        self.take_in(*epoch, watch(next_beat.saturating_duration_since(clock::instant()))?)?;
+        if clock::instant() < *next_beat {
+            return Ok(());
+        }
+        if !etcd.is_made_from(&self.cluster.settings()) {
+            return Err("the settings under [cluster] have changed".into());
+        }
+        // A member that is cut off from the others goes on with a watch that brings nothing.
+        etcd.renew_session(*session)?;
+        let [head, _] = etcd.get([keys::HEAD, keys::SWEEPER])?;
+        if link.look(|state| state.seen) >= last_head.0 {
+            *last_head = (head.map_or(0, |head| head.revision), clock::instant());
+        } else if clock::since(last_head.1) > 2 * PATIENCE {
+            return Err(format!("the watch on etcd at {} has fallen behind", etcd.address()));
+        }
+        *next_beat = clock::instant() + BEAT;
+        Ok(())
+    }
+
+    pub fn give_up(&self, why: &str) {
+        if !self.cluster.is_stopping.load(Relaxed) {
+            self.cluster.link.disconnect(None, why);
+        }
     }
 
     /// The old one if it has lasted, so that a change of member does not cost the turn.
-    fn open_session(&mut self, etcd: &Etcd) -> Outcome<i64> {
+    fn open_session(&self, etcd: &dyn Connection) -> Outcome<i64> {
         let ttl = self.cluster.settings().lost_after.min(LONGEST_SESSION);
-        let old = self.session.filter(|&session| etcd.renew_session(session).is_ok());
-        let session = *self.session.insert(old.map_or_else(|| etcd.open_session(ttl), Ok)?);
+        let old = self.cluster.link.look(|state| state.session);
+        let old = old.filter(|&session| etcd.renew_session(session).is_ok());
+        let session = old.map_or_else(|| etcd.open_session(ttl), Ok)?;
         let key = format!("{}{}", keys::HOST, self.cluster.host);
         etcd.write(Vec::new(), vec![Write::PutFor(session, key, String::new())]).map(|_| session)
     }
 
     /// An etcd that is new, wiped or put back from a backup is first filled from the quarantine.
-    fn read_or_fill(&self, etcd: &Etcd) -> Outcome<(i64, i64, BTreeMap<String, Item>)> {
+    fn read_or_fill(&self, etcd: &dyn Connection) -> Outcome<(i64, i64, BTreeMap<String, Item>)> {
         let (replica, mut has_filled) = (&self.cluster.replica, false);
         loop {
             replica
@@ -103,17 +130,22 @@ impl Follower<'_> {
     }
 
     /// Returns false if another host was first.
-    fn fill(&self, etcd: &Etcd, latest: Stamp, items: &BTreeMap<String, Item>) -> Outcome<bool> {
+    fn fill(
+        &self,
+        etcd: &dyn Connection,
+        latest: Stamp,
+        items: &BTreeMap<String, Item>,
+    ) -> Outcome<bool> {
         let (cluster, hosts) = (self.cluster, self.cluster.survey().unwrap_or_default());
         let mut others = hosts
             .iter()
             .filter(|(name, host)| **name != cluster.host && host.state == HostState::Up);
         if let Some((name, _)) =
-            others.find(|(_, it)| it.card.etcd.is_some_and(|id| id != etcd.cluster_id))
+            others.find(|(_, it)| it.card.etcd.is_some_and(|id| id != etcd.cluster_id()))
         {
             return Err(format!(
                 "etcd at {} is not the one that the host {name} uses",
-                etcd.address
+                etcd.address()
             ));
         }
         let leases = cluster.replica.table.all();
@@ -123,7 +155,7 @@ impl Follower<'_> {
         let stale =
             items.keys().filter(|key| key.starts_with(keys::LEASE)).map(|key| (key.clone(), None));
         let values: BTreeMap<_, _> = stale.chain(leases.iter().map(put)).collect();
-        let epoch = Timestamp::now().as_microsecond().max(latest.0 + 1);
+        let epoch = clock::now().as_microsecond().max(latest.0 + 1);
         let values: Vec<_> =
             values.into_iter().chain([(keys::FORMED.into(), Some(epoch.to_string()))]).collect();
         let (formed, mut revision) = (items.get(keys::FORMED).map_or(0, |item| item.revision), 0);

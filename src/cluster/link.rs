@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
-use super::etcd::{Etcd, Event, Expect, Item, PATIENCE, Write};
+use super::connection::{Connection, Event, Expect, Item, PATIENCE, Write};
 use super::keys;
+use crate::sys::clock;
 
 /// How long after losing etcd a caller still waits for it, which covers the election of a leader.
 const GRACE: Duration = Duration::from_secs(5);
@@ -30,7 +31,7 @@ pub struct Link {
 }
 
 pub struct State {
-    pub etcd: Result<Arc<Etcd>, String>,
+    pub etcd: Result<Arc<dyn Connection>, String>,
     /// When it last came or went.
     pub since: Timestamp,
     grace_ends: Instant,
@@ -53,7 +54,7 @@ impl State {
         self.keys.get(keys::FORMED).and_then(|item| item.value.parse().ok()).unwrap_or(0)
     }
 
-    fn is_on(&self, etcd: &Arc<Etcd>) -> bool {
+    fn is_on(&self, etcd: &Arc<dyn Connection>) -> bool {
         self.etcd.as_ref().is_ok_and(|current| Arc::ptr_eq(current, etcd))
     }
 }
@@ -65,7 +66,7 @@ impl Link {
             true => (CONNECTING, GRACE),
             false => ("only a guard talks to etcd, and none is mounted here", Duration::ZERO),
         };
-        let (etcd, since, grace_ends) = (Err(why.into()), Timestamp::now(), Instant::now() + grace);
+        let (etcd, since, grace_ends) = (Err(why.into()), clock::now(), clock::instant() + grace);
         let state =
             State { etcd, since, grace_ends, session: None, seen: 0, keys: BTreeMap::new() };
         Self { state: Mutex::new(state), changed: Condvar::new() }
@@ -81,28 +82,32 @@ impl Link {
 
     /// Returns whether `is_done` has come true in time.
     pub fn wait_until(&self, patience: Duration, is_done: impl Fn(&State) -> bool) -> bool {
-        let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| !is_done(state), patience);
-        is_done(&state)
+        clock::wait_until(&self.changed, &mut self.state.lock(), patience, is_done)
     }
 
-    pub fn connect(&self, etcd: Arc<Etcd>, session: i64, seen: i64, keys: BTreeMap<String, Item>) {
-        log::info!("connected to etcd at {}", etcd.address);
-        let (since, grace_ends) = (Timestamp::now(), Instant::now());
+    pub fn connect(
+        &self,
+        etcd: Arc<dyn Connection>,
+        session: i64,
+        seen: i64,
+        keys: BTreeMap<String, Item>,
+    ) {
+        log::info!("connected to etcd at {}", etcd.address());
+        let (since, grace_ends) = (clock::now(), clock::instant());
         *self.state.lock() =
             State { etcd: Ok(etcd), since, grace_ends, session: Some(session), seen, keys };
         self.changed.notify_all();
     }
 
     /// With `etcd`, only if that is still the connection.
-    pub fn disconnect(&self, etcd: Option<&Arc<Etcd>>, why: &str) {
+    pub fn disconnect(&self, etcd: Option<&Arc<dyn Connection>>, why: &str) {
         let mut state = self.state.lock();
         if etcd.is_some_and(|etcd| !state.is_on(etcd)) {
             return;
         }
         let before = std::mem::replace(&mut state.etcd, Err(why.into()));
         if before.is_ok() {
-            (state.since, state.grace_ends) = (Timestamp::now(), Instant::now() + GRACE);
+            (state.since, state.grace_ends) = (clock::now(), clock::instant() + GRACE);
         }
         drop(state);
         self.changed.notify_all();
@@ -112,7 +117,7 @@ impl Link {
         }
     }
 
-    pub fn is_on(&self, etcd: &Arc<Etcd>) -> bool {
+    pub fn is_on(&self, etcd: &Arc<dyn Connection>) -> bool {
         self.look(|state| state.is_on(etcd))
     }
 
@@ -129,7 +134,7 @@ impl Link {
         self.changed.notify_all();
     }
 
-    fn current(&self) -> io::Result<Arc<Etcd>> {
+    fn current(&self) -> io::Result<Arc<dyn Connection>> {
         self.look(|state| state.etcd.clone()).map_err(outage)
     }
 
@@ -142,10 +147,11 @@ impl Link {
 
     /// Like [`Self::sync`], and waits for a connection that has only just been lost.
     pub fn sync_patiently(&self) -> io::Result<()> {
-        let deadline = Instant::now() + GRACE;
+        let deadline = clock::instant() + GRACE;
         loop {
-            let left =
-                |it: &State| it.grace_ends.min(deadline).saturating_duration_since(Instant::now());
+            let left = |it: &State| {
+                it.grace_ends.min(deadline).saturating_duration_since(clock::instant())
+            };
             self.wait_until(self.look(left), |state| state.etcd.is_ok());
             match self.sync() {
                 Err(_) if !self.look(left).is_zero() => {}
@@ -162,14 +168,18 @@ impl Link {
         self.await_revision(&etcd, revision.unwrap_or(0)).map(|()| revision)
     }
 
-    fn await_revision(&self, etcd: &Arc<Etcd>, revision: i64) -> io::Result<()> {
+    fn await_revision(&self, etcd: &Arc<dyn Connection>, revision: i64) -> io::Result<()> {
         self.wait_until(PATIENCE, |state| state.seen >= revision || !state.is_on(etcd));
         let is_there = self.look(|state| state.seen >= revision && state.is_on(etcd));
-        let behind = || format!("the watch on etcd at {} has fallen behind", etcd.address);
+        let behind = || format!("the watch on etcd at {} has fallen behind", etcd.address());
         self.or_disconnect(etcd, is_there.then_some(()).ok_or_else(behind))
     }
 
-    fn or_disconnect<T>(&self, etcd: &Arc<Etcd>, outcome: Result<T, String>) -> io::Result<T> {
+    fn or_disconnect<T>(
+        &self,
+        etcd: &Arc<dyn Connection>,
+        outcome: Result<T, String>,
+    ) -> io::Result<T> {
         outcome.inspect_err(|why| self.disconnect(Some(etcd), why)).map_err(outage)
     }
 }

@@ -18,6 +18,7 @@ use crate::evidence::Site;
 use crate::lease::LeaseTable;
 use crate::policy::ClusterSettings;
 use crate::quarantine::{Permit, QuarantineDir};
+use crate::sys::clock;
 
 /// A permit, and when etcd was asked whether it may be used.
 type Clearance = (Arc<Permit>, Instant);
@@ -45,6 +46,10 @@ pub struct Cluster {
 
 pub(super) struct Roster {
     pub own: Card,
+    /// Each worker has its own, since the one before may have lost notices and not said so.
+    pub first_notices: u64,
+    /// Each host's [`Card::notices`], as of the last time that the quarantine was read.
+    pub notices: BTreeMap<String, u64>,
     pub last_beat: Instant,
     pub steady_since: Instant,
 }
@@ -69,7 +74,12 @@ impl Cluster {
         is_guard: bool,
     ) -> io::Result<Self> {
         let (hosts, turn, clearances, unanswered, is_stopping) = Default::default();
-        let now = Instant::now();
+        let now = clock::instant();
+        let notices = |name: String| {
+            let card = Card::read(&quarantine.home_of(&name).ok()?).ok()??;
+            Some((name, card.notices))
+        };
+        let notices = quarantine.host_names().into_iter().flatten().filter_map(notices).collect();
         Ok(Self {
             host: quarantine.host_name().unwrap_or_default().into(),
             membership: Membership::read(quarantine)?,
@@ -77,7 +87,13 @@ impl Cluster {
             settings: Mutex::new(settings),
             link: Arc::new(Link::new(is_guard)),
             replica: Arc::new(Replica::open(quarantine)?),
-            roster: Mutex::new(Roster { own: Card::new(site), last_beat: now, steady_since: now }),
+            roster: Mutex::new(Roster {
+                notices,
+                first_notices: fastrand::u64(1..1 << 52),
+                own: Card::new(site),
+                last_beat: now,
+                steady_since: now,
+            }),
             hosts,
             turn,
             clearances,
@@ -106,6 +122,12 @@ impl Cluster {
 
     pub fn is_connected(&self) -> bool {
         self.link.is_connected()
+    }
+
+    /// The revision that the watch has reached, while there is one.
+    #[cfg(test)]
+    pub fn seen(&self) -> Option<i64> {
+        self.link.look(|state| state.etcd.is_ok().then_some(state.seen))
     }
 
     /// Waits a few seconds for a connection that is new or has only just been lost.

@@ -2,6 +2,7 @@
 
 mod caching;
 mod card;
+pub mod connection;
 mod credentials;
 mod etcd;
 mod failure;

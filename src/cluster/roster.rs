@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::card::Card;
-use super::etcd::{BATCH, REQUESTS, Write};
+use super::connection::{BATCH, Write};
+use super::etcd::REQUESTS;
 use super::link::{CONNECTING, State};
 use super::member::Seen;
 use super::{Cluster, ClusterState, HostState, HostView, keys};
 use crate::evidence::Observations;
-use crate::hash;
 use crate::policy::units::age;
 use crate::quarantine::Quarantine;
+use crate::sys::clock;
 
 /// A host that has itself been kept from the filesystem gives the others this long to be heard again.
 const SETTLING: Duration = Duration::from_millis(2500);
@@ -28,31 +29,31 @@ impl Cluster {
         quarantine: &Quarantine,
         observed: &Observations,
     ) -> io::Result<()> {
-        let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let losses = quarantine.outbox.missed.load(Relaxed);
         let mut roster = self.roster.lock();
         let card = Card {
             policy: policy.into(),
-            written: Timestamp::now(),
-            etcd: self.link.look(|state| Some(state.etcd.as_ref().ok()?.cluster_id)),
-            notices: hash::key([&boot[..], &quarantine.outbox.missed.load(Relaxed).to_le_bytes()]),
+            written: clock::now(),
+            etcd: self.link.look(|state| Some(state.etcd.as_ref().ok()?.cluster_id())),
+            notices: roster.first_notices + losses,
             active: observed.history.last_activity_here(),
             ..roster.own.clone()
         };
         roster.own = card.clone();
         card.write(self.quarantine.own())?;
         let (before, mut hosts) = (self.hosts.lock().clone(), self.survey()?);
-        if std::mem::replace(&mut roster.last_beat, Instant::now()).elapsed() > SETTLING {
-            roster.steady_since = Instant::now();
+        if clock::since(std::mem::replace(&mut roster.last_beat, clock::instant())) > SETTLING {
+            roster.steady_since = clock::instant();
         }
         for (name, host) in hosts.iter_mut().filter(|(name, _)| **name != self.host) {
             let was = before.get(name);
-            if roster.steady_since.elapsed() < SETTLING && !was.is_some_and(|it| it.is_gone) {
+            if clock::since(roster.steady_since) < SETTLING && !was.is_some_and(|it| it.is_gone) {
                 host.is_gone = false;
             }
             let has_died =
                 host.is_gone && !host.card.is_stopped && !was.is_some_and(|it| it.is_gone);
             let has_lost_notices =
-                was.is_some_and(|it| ![0, host.card.notices].contains(&it.card.notices));
+                roster.notices.insert(name.clone(), host.card.notices) != Some(host.card.notices);
             quarantine.inbox.needs_rescan.fetch_or(has_died || has_lost_notices, Relaxed);
             host.card.active.inspect(|then| observed.history.note_activity_elsewhere(*then));
             if has_died {
@@ -85,7 +86,7 @@ impl Cluster {
             let names = state.below(keys::HOST).map(|(name, _)| name.to_owned());
             state.etcd.is_ok().then(|| names.collect::<Vec<_>>())
         });
-        let (now, lost_after) = (Timestamp::now(), self.settings().lost_after);
+        let (now, lost_after) = (clock::now(), self.settings().lost_after);
         let see = |(name, card): (String, Card)| {
             let heard = card.modified.checked_add(offset).unwrap_or(now).min(now);
             let has_session = sessions.as_ref().map(|names| names.contains(&name));
@@ -124,14 +125,18 @@ impl Cluster {
     pub(super) fn has_cut_off_host(&self) -> bool {
         // Its session lasts for some seconds after it has noticed.
         let has_noticed = |it: &Seen| it.state == HostState::Up && it.card.etcd.is_none();
-        self.hosts.lock().values().any(|host| host.state == HostState::CutOff || has_noticed(host))
+        // This host may have been the one that was away.
+        let may_be_heard = |it: &Seen| it.state == HostState::Lost && !it.is_gone;
+        let is_cut_off =
+            |it: &Seen| it.state == HostState::CutOff || has_noticed(it) || may_be_heard(it);
+        self.hosts.lock().values().any(is_cut_off)
     }
 
     /// After the unmount.
     pub fn stop(&self) -> io::Result<()> {
         let mut roster = self.roster.lock();
         roster.own =
-            Card { is_stopped: true, etcd: None, written: Timestamp::now(), ..roster.own.clone() };
+            Card { is_stopped: true, etcd: None, written: clock::now(), ..roster.own.clone() };
         self.is_stopping.store(true, Relaxed);
         if let Some((etcd, session)) = self.link.look(|it| it.etcd.clone().ok().zip(it.session)) {
             let _ = etcd.close_session(session);
@@ -181,7 +186,7 @@ impl Cluster {
         self.link.look(|state| ClusterState {
             id: self.membership.id.clone(),
             host: self.host.clone(),
-            etcd: state.etcd.as_ref().ok().map(|etcd| etcd.address.clone()),
+            etcd: state.etcd.as_ref().ok().map(|etcd| etcd.address().into()),
             etcd_error: state.etcd.as_ref().err().cloned(),
             is_connecting: state.etcd.as_ref().is_err_and(|why| why == CONNECTING),
             etcd_since: state.since,

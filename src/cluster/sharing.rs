@@ -7,7 +7,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::etcd::{BATCH, Write};
+use super::connection::{BATCH, Write};
 use super::link::State;
 use super::{Cluster, keys};
 use crate::evidence::{Fact, Observations};

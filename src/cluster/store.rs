@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::etcd::{BATCH, Expect, Write};
+use super::connection::{BATCH, Expect, Write};
 use super::link::Link;
 use super::replica::{Replica, Stamp, Update};
 use super::{Cluster, keys};

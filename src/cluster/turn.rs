@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::etcd::{Expect, Write};
+use super::connection::{Expect, Write};
 use super::link::outage;
 use super::{Cluster, keys};
 use crate::quarantine::Permit;
+use crate::sys::clock;
 
 /// One read of etcd serves for this long. It is the permit that keeps it true meanwhile.
 const CLEARANCE: Duration = Duration::from_millis(200);
@@ -52,14 +53,14 @@ impl Cluster {
     /// A permit to destroy under, with a linearizable read of etcd since it was made.
     pub(super) fn clear(&self, authority: Authority) -> io::Result<Arc<Permit>> {
         let permit = self.quarantine.spending_reserve(|| self.replica.permit());
-        let (permit, started) = (permit?, Instant::now());
+        let (permit, started) = (permit?, clock::instant());
         if authority == Authority::WithoutEtcd {
             return Ok(permit);
         }
         let last = self.clearances.lock()[authority as usize].clone();
-        if last
-            .is_some_and(|(last, then)| Arc::ptr_eq(&last, &permit) && then.elapsed() < CLEARANCE)
-        {
+        if last.is_some_and(|(last, then)| {
+            Arc::ptr_eq(&last, &permit) && clock::since(then) < CLEARANCE
+        }) {
             return Ok(permit);
         }
         let sweeper = self.link.sync()?.map(|key| key.revision);

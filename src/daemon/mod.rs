@@ -25,7 +25,7 @@ mod setup;
 mod sharing;
 mod spawn;
 pub mod supervisor;
-mod sweeper;
+pub mod sweeper;
 pub mod worker;
 
 pub use preflight::{

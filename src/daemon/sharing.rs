@@ -54,15 +54,9 @@ fn beat(volume: &Volume, cluster: &Cluster) {
 }
 
 fn do_chores(volume: &Volume, cluster: &Cluster) {
-    let (quarantine, mut failure) = (&volume.quarantine, Failure::default());
+    let mut failure = Failure::default();
     for round in 0.. {
-        quarantine.outbox.flush();
-        quarantine.journal.flush();
-        let mut done = cluster.seek_turn().and(sharing::judge_again(volume, cluster));
-        if round % 5 == 0 {
-            done =
-                done.and(sharing::review_leases(volume, cluster)).and(cluster.announce_arrears());
-        }
+        let done = sharing::do_chores(volume, cluster, round % 5 == 0);
         failure.note(
             "do its part in the cluster",
             done.or_else(|it| if is_outage(&it) { Ok(()) } else { Err(it) }),

@@ -205,6 +205,10 @@ impl Facts for FileFacts<'_> {
             && observed.runs_crashed_program(deleter, self.ino)
     }
 
+    fn age(&self, then: Timestamp) -> Duration {
+        self.engine.sources.observed.clock.age(self.case.now, then)
+    }
+
     fn created(&self) -> Option<Timestamp> {
         let born = self.stat().and_then(Stat::born).or_else(|| self.history()?.created);
         born.or(self.entry.map(|entry| entry.cause.time))

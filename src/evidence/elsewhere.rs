@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::sys::Stat;
+use crate::sys::{Stat, clock};
 use crate::text::{escaped, readable};
 
 /// A writer, if the host has one.
@@ -45,7 +45,7 @@ impl Elsewhere {
         match file {
             Some(file) => {
                 hosts.insert(host.into(), file);
-                self.news.lock().push((ino, Timestamp::now()));
+                self.news.lock().push((ino, clock::now()));
             }
             None => drop(hosts.remove(host)),
         }

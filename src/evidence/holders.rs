@@ -6,7 +6,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use rustc_hash::FxBuildHasher;
@@ -15,6 +15,7 @@ use super::elsewhere::Elsewhere;
 use crate::backing::{Backing, Handle, NodeId};
 use crate::identity::{Actor, Actors};
 use crate::memory::{Memory, Region, Table};
+use crate::sys::clock;
 use crate::sys::proc::{self, Task};
 
 /// How long a close gets to be reported before every process is searched, and before we give up.
@@ -181,9 +182,9 @@ impl Holders {
             return Some(vec![pid]);
         }
         let closes_within = |patience| {
-            let deadline = Instant::now() + patience;
-            while !is_closed() && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_micros(100));
+            let deadline = clock::instant() + patience;
+            while !is_closed() && clock::instant() < deadline {
+                clock::sleep(Duration::from_micros(100));
             }
             is_closed()
         };

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use imbl::OrdSet;
 use parking_lot::Mutex;
 
-use crate::sys::{self, Dir};
+use crate::sys::{self, Dir, clock};
 
 /// Cheap to clone, and to change while a clone is in use.
 pub type Names = OrdSet<OsString>;
@@ -71,7 +71,7 @@ impl Listings {
 
     /// A missing directory has none.
     pub fn names(&self, root: &Dir, dir: &Path, wanted: &Wanted) -> io::Result<Names> {
-        self.discard(|listing| listing.read.elapsed() >= listing.fresh_for);
+        self.discard(|listing| clock::since(listing.read) >= listing.fresh_for);
         let id = self.next_id.fetch_add(1, Relaxed);
         {
             let mut kept = self.kept.lock();
@@ -81,7 +81,7 @@ impl Listings {
                 }
             }
             let (dir, wanted, content) = (dir.into(), wanted.clone(), Content::Reading(Vec::new()));
-            let (read, fresh_for) = (Instant::now(), FRESH_FOR);
+            let (read, fresh_for) = (clock::instant(), FRESH_FOR);
             kept.push(Listing { id, dir, wanted, read, fresh_for, content });
         }
         let all = sys::optional(root.subdir(dir).and_then(|dir| dir.list()));
@@ -106,7 +106,7 @@ impl Listings {
             listing.content = Content::Ready(names.clone());
             if self.is_shared {
                 listing.fresh_for =
-                    (10 * listing.read.elapsed()).clamp(SHARED_FRESH_FOR, FRESH_FOR);
+                    (10 * clock::since(listing.read)).clamp(SHARED_FRESH_FOR, FRESH_FOR);
             }
         }
         let ready = kept.iter().filter(|listing| matches!(listing.content, Content::Ready(_)));

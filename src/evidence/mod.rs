@@ -2,6 +2,7 @@
 
 mod awaited;
 mod backups;
+mod clock;
 mod crashes;
 mod edits;
 mod elsewhere;
@@ -20,6 +21,7 @@ mod writers;
 
 pub use awaited::Awaited;
 pub use backups::SkippedBackup;
+pub use clock::LEAST_STEP;
 pub use elsewhere::OpenFile;
 pub use files::{Doubt, Evidence};
 pub use history::{FileHistory, History, Writer};

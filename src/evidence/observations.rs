@@ -4,6 +4,7 @@ use std::io;
 
 use super::Listings;
 use super::backups::Backups;
+use super::clock::Clock;
 use super::edits::Edits;
 use super::history::History;
 use super::holders::Holders;
@@ -15,6 +16,7 @@ use crate::policy::Policy;
 pub struct Observations {
     pub actors: Actors,
     pub backups: Backups,
+    pub clock: Clock,
     pub edits: Edits,
     pub history: History,
     pub holders: Holders,
@@ -28,6 +30,7 @@ impl Observations {
         Ok(Self {
             actors: Actors::open(memory)?,
             backups: Backups::new(device.unwrap_or_default()),
+            clock: Clock::default(),
             edits: Edits::default(),
             history: History::open(memory, is_shared)?,
             holders: Holders::open(memory, device.unwrap_or_default())?,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::{Fact, FileHistory, Observations};
+use crate::sys::clock;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -111,7 +112,7 @@ impl Observations {
         match (fact, json) {
             (Fact::File(ino), Some(json)) => {
                 if history.merge_file(ino, serde_json::from_str(json)?)? {
-                    self.holders.elsewhere.news.lock().push((ino, Timestamp::now()));
+                    self.holders.elsewhere.news.lock().push((ino, clock::now()));
                 }
             }
             (Fact::File(ino), None) => {

@@ -25,7 +25,7 @@ use crate::backing::LockOwner::{Fcntl, Flock};
 use crate::backing::{Changes, Listed, LockRequest, New, ROOT};
 use crate::policy::Op;
 use crate::recovery::{StartGate, triggers};
-use crate::sys::device::lock::Range;
+use crate::sys::lock::Range;
 use crate::sys::{Errno, ErrorExt};
 use crate::volume::Volume;
 

@@ -14,7 +14,7 @@ use crate::backing::{CACHE_TIME, Caller, Handle, Listed, LockOwner, LockRequest,
 use crate::sys::attrs::SetTime;
 use crate::sys::creds::User;
 use crate::sys::device::LentId;
-use crate::sys::device::lock::{Conflict, Mode, Range};
+use crate::sys::lock::{Conflict, Mode, Range};
 
 /// Set in the id of a request that the kernel is sending for the second time.
 pub const RESENT: u64 = 1 << 63;

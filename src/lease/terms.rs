@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Kind;
 use crate::sys;
+use crate::sys::clock::Deadline;
 use crate::sys::proc::{self, Task};
 use crate::text::exact;
 
@@ -25,6 +26,9 @@ pub struct Lease {
     pub quiet: bool,
     pub taken: Timestamp,
     pub expires: Option<Timestamp>,
+    /// The same moment for the machine that set it, whose clock may be set meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Deadline>,
     /// If there are any, the lease ends when the last of them does.
     pub processes: Vec<Process>,
     pub moves: BTreeSet<Move>,
@@ -103,7 +107,8 @@ impl Lease {
     }
 
     pub(super) fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
+        let by_clock = || self.expires.is_some_and(|expires| expires <= now);
+        self.deadline.and_then(Deadline::has_passed).unwrap_or_else(by_clock)
     }
 
     pub(super) fn is_in_force(&self, now: Timestamp) -> bool {

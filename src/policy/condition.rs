@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Op;
 use super::pattern::{Captures, Pattern};
-use super::units::age;
 use crate::text::{self, escaped};
 
 #[derive(Debug)]
@@ -93,6 +92,8 @@ pub trait Facts {
     fn crashed(&self) -> Option<Timestamp>;
     /// Whether the deleter runs the program that died, and has opened the file since to recover it.
     fn deleter_has_recovered(&self) -> bool;
+    /// How much time has really passed since then.
+    fn age(&self, then: Timestamp) -> Duration;
     /// When it was made, if the filesystem or walguard knows.
     fn created(&self) -> Option<Timestamp>;
     /// When it, or a parent, was last moved.
@@ -139,12 +140,11 @@ impl Condition {
     pub(super) fn check(
         &self,
         captures: &Captures<'_>,
-        now: Timestamp,
         facts: &dyn Facts,
         say: impl Fn(&dyn Fn() -> String) -> String,
     ) -> Finding {
         let within = |limit: &Duration, what: &str, then: Timestamp| {
-            let age = age(now, then);
+            let age = facts.age(then);
             Finding::when(age < *limit, say(&|| format!("{what} {} ago", text::duration(age))))
         };
         let sighted = || facts.sighted(self.sighting(captures)?);

@@ -133,7 +133,7 @@ impl Rule {
         }
         let mut truth = Truth::Yes;
         for condition in conditions {
-            truth = truth.min(condition.check(captures, case.now, facts, |_| String::new()).holds);
+            truth = truth.min(condition.check(captures, facts, |_| String::new()).holds);
             if truth == Truth::No {
                 break;
             }
@@ -197,7 +197,7 @@ impl Rule {
     pub fn explain(&self, case: &Case<'_>, facts: &dyn Facts) -> Option<RuleReport> {
         let captures = self.captures(case.path, case.is_dir)?;
         let report = |condition: &Condition| {
-            let finding = condition.check(&captures, case.now, facts, |words| words());
+            let finding = condition.check(&captures, facts, |words| words());
             let says = condition.tell(&captures, &finding);
             ConditionReport { condition: condition.show(&captures), says, finding }
         };

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -375,10 +375,10 @@ impl QuarantineDir {
         mode: u32,
     ) -> io::Result<()> {
         let staged = Staged::new(&self.dir)?;
-        let mut file = staged.dir.create(staged.name(), 0o600)?;
+        let file = staged.dir.create(staged.name(), 0o600)?;
         self.adopt(&file)?;
         attrs::chmod(&file, mode)?;
-        file.write_all(bytes)?;
+        sys::write_all(&file, bytes)?;
         file.sync_all()?;
         staged.dir.rename(staged.name(), dir, OsStr::new(name), RenameFlags::empty())?;
         dir.sync()

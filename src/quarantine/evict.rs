@@ -10,8 +10,8 @@ use super::index::{Age, Index};
 use super::{Entry, State, Tier, Totals};
 use crate::policy::Retention;
 use crate::policy::units::Amount;
-use crate::sys::Space;
 use crate::sys::quota::Account;
+use crate::sys::{Space, clock};
 
 /// Each entry that a cursor passes over delays its return by this much, which bounds the CPU
 /// that goes into asking again about entries that must stay.
@@ -177,13 +177,13 @@ impl Cursors {
         &mut self,
         index: &Mutex<Index>,
         retention: &Retention,
-        now: Timestamp,
+        age: &dyn Fn(Timestamp) -> Duration,
         shortfall: &Shortfall,
         is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
         let (pressure, account) = (shortfall.pressure(), shortfall.account);
         for cursor in &mut self.0 {
-            if cursor.returns.is_some_and(|returns| returns <= Instant::now()) {
+            if cursor.returns.is_some_and(|returns| returns <= clock::instant()) {
                 *cursor = Cursor::default();
             }
         }
@@ -191,8 +191,7 @@ impl Cursors {
             (pressure > Pressure::None, retention.keep_routine.min(retention.keep_unsafe));
         for (pass, _) in Worth::PASSES.into_iter().filter(|(_, from)| pressure >= *from) {
             while let Some(entry) = self.first(index, pass) {
-                let age = now.as_microsecond().saturating_sub(entry.since);
-                let age = Duration::from_micros(age.max(0) as u64);
+                let age = Timestamp::from_microsecond(entry.since).map_or(Duration::ZERO, age);
                 if !is_short && age < soonest {
                     break;
                 }
@@ -214,7 +213,7 @@ impl Cursors {
     pub fn pass_over(&mut self, Candidate { entry, pass, .. }: &Candidate) {
         let cursor = &mut self.0[*pass as usize];
         cursor.after = Some((entry.since, entry.id));
-        *cursor.returns.get_or_insert_with(|| Instant::now() + 100 * REST_PER_SKIP) +=
+        *cursor.returns.get_or_insert_with(|| clock::instant() + 100 * REST_PER_SKIP) +=
             REST_PER_SKIP;
     }
 

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::dir::JOURNAL;
 use super::{Cause, Damage, Entry, LineFile, QuarantineDir, State, Who};
 use crate::policy::{Op, Verdict};
-use crate::sys::{self, Dir, Space, Stat};
+use crate::sys::{self, Dir, Space, Stat, clock};
 use crate::text::{self, exact};
 
 /// Each stream's current file, and the one before.
@@ -104,7 +104,7 @@ pub struct Record {
 
 impl Record {
     pub fn note(event: Event, note: String) -> Self {
-        Self { time: Timestamp::now(), event, note, ..Self::default() }
+        Self { time: clock::now(), event, note, ..Self::default() }
     }
 
     pub fn about(event: Event, entry: &Entry) -> Self {

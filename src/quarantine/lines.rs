@@ -1,8 +1,10 @@
 //! An append-only file of lines, which a crash or a full disk never leaves with half a line.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
+
+use crate::sys;
 
 pub struct LineFile {
     file: File,
@@ -50,7 +52,8 @@ impl LineFile {
         confirm: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
         line.push('\n');
-        let written = self.file.write_all(line.as_bytes()).and_then(|()| confirm(&self.file));
+        let written =
+            sys::write_all(&self.file, line.as_bytes()).and_then(|()| confirm(&self.file));
         match written {
             Ok(()) => self.length += line.len() as u64,
             Err(_) => self.file.set_len(self.length)?,

@@ -2,7 +2,6 @@
 //! memory, and what cannot be is listed until a later look finds it well.
 
 use std::path::Path;
-use std::time::Instant;
 
 use super::dir::{JOURNAL, LOCK};
 use super::mender::{Mender, PATIENCE};
@@ -54,7 +53,7 @@ impl Quarantine {
         let is_gone = |stored: &Path| matches!(self.home.dir.find(stored), Ok(None));
         if self.home.host.is_some()
             || !oldest.is_some_and(|it| is_gone(&it.stored()) && self.is_current(&it))
-            || !self.scanned.is_over_by(Instant::now())
+            || !self.scanned.is_over()
         {
             return;
         }

@@ -11,7 +11,6 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use super::{Damage, Quarantine};
 use crate::sys::{self, Dir, Errno, ErrorExt};
@@ -115,7 +114,7 @@ impl Quarantine {
     /// Makes the notes on alarms the same on disk and in memory, by adding to either.
     pub(super) fn mend_notes(&self) -> io::Result<()> {
         let known = self.remembered_notes();
-        if (known.is_empty() && !self.has_unsafe()) || !self.scanned.is_over_by(Instant::now()) {
+        if (known.is_empty() && !self.has_unsafe()) || !self.scanned.is_over() {
             return Ok(());
         }
         let listing = sys::optional(self.home.dir.subdir(NOTES).and_then(|dir| dir.list()))?;

@@ -31,6 +31,10 @@ impl ScanProgress {
         Tier::ALL.iter().try_for_each(|&tier| self.wait(tier))
     }
 
+    pub fn is_over(&self) -> bool {
+        self.failures.lock()[Tier::Routine as usize].is_some()
+    }
+
     /// Whether the whole scan is over by the deadline.
     pub fn is_over_by(&self, deadline: Instant) -> bool {
         let waiting = |failures: &mut [Option<_>; 2]| failures[Tier::Routine as usize].is_none();

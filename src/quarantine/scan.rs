@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::index::Index;
@@ -17,7 +16,7 @@ use super::notices::Notice;
 use super::{Cause, Entry, EntryId, Event, Folder, Incident, Quarantine, State, Tier};
 use crate::policy::Op;
 use crate::policy::units::age;
-use crate::sys::{self, Dir, Stat};
+use crate::sys::{self, Dir, Stat, clock};
 use crate::text::escaped;
 
 /// No incident lasts longer.
@@ -198,7 +197,7 @@ impl Quarantine {
             }
         }
         // The last worker may have died before it had synced this.
-        if entry.is_unsafe() && age(Timestamp::now(), stat.changed()) < LONGEST_INCIDENT {
+        if entry.is_unsafe() && age(clock::now(), stat.changed()) < LONGEST_INCIDENT {
             self.unsynced.add(sys::split(&entry.stored()).0);
         }
         let mut index = self.index.lock();

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -244,13 +245,13 @@ impl Quarantine {
     pub fn next_to_go(
         &self,
         retention: &Retention,
-        now: Timestamp,
+        age: &dyn Fn(Timestamp) -> Duration,
         shortfall: &Shortfall,
         is_strangers: &dyn Fn(&Entry) -> bool,
     ) -> Option<Candidate> {
         let mut all = self.cursors.lock();
         let cursors = all.entry(shortfall.account()).or_default();
-        cursors.next(&self.index, retention, now, shortfall, is_strangers)
+        cursors.next(&self.index, retention, age, shortfall, is_strangers)
     }
 
     /// Has [`Self::next_to_go`] leave this one out for a while.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::sys::Stat;
+use crate::sys::{Stat, clock};
 
 /// What has not been asked for in this long is forgotten.
 const IDLE: Duration = Duration::from_secs(3600);
@@ -51,7 +51,7 @@ impl<T> Parsed<T> {
     ) -> io::Result<Arc<T>> {
         let stat = Stat::of(file)?;
         let earlier = self.0.lock().get_mut(key).map(|known| {
-            known.used = Instant::now();
+            known.used = clock::instant();
             (known.stat, known.content.clone())
         });
         let earlier = earlier.filter(|(then, _)| (then.ino, then.btime) == (stat.ino, stat.btime));
@@ -62,11 +62,11 @@ impl<T> Parsed<T> {
             }
             None => parse(None),
         };
-        let known = Known { stat, content: Arc::new(content?), used: Instant::now() };
+        let known = Known { stat, content: Arc::new(content?), used: clock::instant() };
         let (content, mut all) = (known.content.clone(), self.0.lock());
         // Only when the table would grow, so that the search costs each entry a constant.
         let is_full = all.len() == all.capacity();
-        let idle = all.extract_if(|_, known| known.used.elapsed() > IDLE).take(if is_full {
+        let idle = all.extract_if(|_, known| clock::since(known.used) > IDLE).take(if is_full {
             usize::MAX
         } else {
             0

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Instant;
 
 use super::settler;
 use crate::engine::RebuildStatus;
@@ -19,7 +18,7 @@ const NO_REBUILD: &str = "no rebuild has followed";
 pub fn review(volume: &Volume) -> io::Result<()> {
     let (engine, quarantine) = (volume.engine(), &volume.quarantine);
     let all = volume.observed.history.awaited.entries();
-    if all.is_empty() || !quarantine.scanned.is_over_by(Instant::now()) {
+    if all.is_empty() || !quarantine.scanned.is_over() {
         return Ok(());
     }
     for (key, awaited) in all {

@@ -14,7 +14,7 @@ use crate::fault;
 use crate::identity::Actor;
 use crate::quarantine::{Entry, Event, Incident, Move, Record, Staged, Transfer};
 use crate::sys::attrs::{self, SetTime};
-use crate::sys::{self, Dir, Stat, creds};
+use crate::sys::{self, Dir, Stat, clock, creds};
 use crate::volume::reclaim::Reclaim;
 use crate::volume::transaction::{self, Transaction};
 use crate::volume::{Volume, observe};
@@ -273,7 +273,7 @@ impl<'a> Restorer<'a> {
         // Telling the kernel of a name takes the directory's lock, and a worker that is killed
         // while waiting for that would never finish dying.
         if self.has_displaced_cached && self.volume.is_mounted() {
-            std::thread::sleep(CACHE_TIME + CACHE_TIME / 20);
+            clock::sleep(CACHE_TIME + CACHE_TIME / 20);
         }
         synced
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::quarantine::{Entry, Tier};
-use crate::sys::{self, sched};
+use crate::sys::{self, clock};
 use crate::text::escaped;
 use crate::volume::{Volume, reclaim};
 
@@ -24,7 +24,8 @@ pub struct Settler {
 impl Settler {
     /// Dismisses the unsafe entries that evidence shows to be needed no more.
     pub fn take_turn(&mut self, volume: &Volume) -> io::Result<()> {
-        let (quarantine, started, used) = (&volume.quarantine, Instant::now(), sched::time_used());
+        let (quarantine, started, used) =
+            (&volume.quarantine, clock::instant(), clock::time_used());
         if !volume.hosts.is_sweeper() {
             return Ok(());
         }
@@ -39,12 +40,12 @@ impl Settler {
         }
         let mut settled = Ok(());
         while settled.is_ok()
-            && started.elapsed() < TURN
+            && clock::since(started) < TURN
             && let Some(entry) = self.backlog.pop()
         {
             settled = settle(volume, &entry);
         }
-        self.pace.note_turn(sched::time_used() - used, Instant::now());
+        self.pace.note_turn(clock::time_used() - used, clock::instant());
         settled
     }
 }
@@ -78,7 +79,7 @@ struct Pace {
 
 impl Pace {
     fn new(revision: u64, has_candidates: bool) -> Self {
-        Self { revision, latest: has_candidates.then(Instant::now), ..Self::default() }
+        Self { revision, latest: has_candidates.then(clock::instant), ..Self::default() }
     }
 
     fn is_due(&self, revision: u64, now: Instant) -> bool {

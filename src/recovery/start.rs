@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use dashmap::{DashMap, DashSet};
 use jiff::Timestamp;
@@ -68,8 +67,7 @@ impl StartGate {
             Some(passed) => quarantine.last_alarm() >= Some(passed),
             None => quarantine.has_unsafe() || !history.moved_aside.is_empty(),
         };
-        let is_quiet =
-            !has_news && quarantine.scanned.is_over_by(Instant::now()) && !self.turn.is_locked();
+        let is_quiet = !has_news && quarantine.scanned.is_over() && !self.turn.is_locked();
         let is_starting =
             !is_quiet && (self.refused.contains(&actor.id) || is_starting(volume, policy, actor));
         if is_starting {

@@ -1,7 +1,5 @@
 //! What a replaceable worker needs of `/dev/fuse`, beyond what fuser offers safely.
 
-pub mod lock;
-
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;

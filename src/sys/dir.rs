@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, RenameFlags, ResolveFlags};
 
-use super::{Errno, ErrorExt, Stat, optional};
+use super::{Errno, ErrorExt, Stat, machine, optional};
 
 /// The longest path that one system call takes.
 const PATH_MAX: usize = 4095;
@@ -43,6 +43,14 @@ pub fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
 
+/// For the guard's own files. A failure may leave the first of the bytes behind.
+pub fn write_all(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    if let Some(length) = machine::current().torn_length(bytes.len()) {
+        file.write_all(&bytes[..length])?;
+    }
+    machine::current().before_change().and_then(|()| file.write_all(bytes))
+}
+
 impl Dir {
     /// Opens a path that the operator gave. This alone follows symlinks.
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -51,6 +59,9 @@ impl Dir {
     }
 
     pub fn open_name(&self, name: &OsStr, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
+        if flags.contains(OFlags::CREATE) {
+            machine::current().before_change()?;
+        }
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         Ok(fs::openat(self, name, flags, Mode::from_raw_mode(mode))?)
     }
@@ -144,10 +155,12 @@ impl Dir {
 
     /// Gives an open inode one more name.
     pub fn link(&self, fd: impl AsFd, name: &OsStr) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::linkat(fs::CWD, super::fd::fd_path(&fd), self, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 
     pub fn mkdir(&self, name: impl AsRef<OsStr>, mode: u32) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::mkdirat(self, name.as_ref(), Mode::from_raw_mode(mode))?)
     }
 
@@ -160,10 +173,12 @@ impl Dir {
     }
 
     pub fn unlink(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::unlinkat(self, name.as_ref(), AtFlags::empty())?)
     }
 
     pub fn rmdir(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::unlinkat(self, name.as_ref(), AtFlags::REMOVEDIR)?)
     }
 
@@ -179,6 +194,7 @@ impl Dir {
         new: &OsStr,
         flags: RenameFlags,
     ) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::renameat_with(self, name, to, new, flags)?)
     }
 
@@ -196,6 +212,7 @@ impl Dir {
     }
 
     pub fn sync(&self) -> io::Result<()> {
+        machine::current().before_change()?;
         Ok(fs::fsync(self.readable()?)?)
     }
 

@@ -5,6 +5,7 @@
 
 pub mod attrs;
 pub mod buffers;
+pub mod clock;
 pub mod copy;
 pub mod creds;
 pub mod device;
@@ -13,6 +14,8 @@ mod errno;
 mod fd;
 mod handle;
 pub mod limits;
+pub mod lock;
+pub mod machine;
 pub mod mapping;
 pub mod message;
 pub mod mounts;
@@ -26,7 +29,7 @@ pub mod stall;
 mod stat;
 pub mod trusted;
 
-pub use dir::{Dir, rebase, split};
+pub use dir::{Dir, rebase, split, write_all};
 pub use errno::{Errno, ErrorExt, optional};
 pub use fd::{fd_path, inherit, keep_across_exec, path_of, reopen, take_writeback_error};
 pub use handle::FileHandle;

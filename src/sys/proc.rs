@@ -1,6 +1,7 @@
 //! What `/proc` says about other processes. Any of them may be gone by the time that we ask.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,10 +11,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::param::clock_ticks_per_second;
-use rustix::time::{ClockId, clock_gettime};
+
+use super::{clock, machine};
 
 const PF_EXITING: u64 = 0x4;
 const PF_FORKNOEXEC: u64 = 0x40;
+
+fn path(name: fmt::Arguments<'_>) -> PathBuf {
+    format!("{}/{name}", machine::current().proc().display()).into()
+}
 
 /// The fields of `/proc/PID/stat` that walguard uses.
 #[derive(Clone, Copy, Debug)]
@@ -37,8 +43,8 @@ impl Task {
 
     /// How long ago it started.
     pub fn age(&self) -> Duration {
-        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-        uptime.saturating_sub(Duration::from_secs(self.started) / clock_ticks_per_second() as u32)
+        clock::uptime()
+            .saturating_sub(Duration::from_secs(self.started) / clock_ticks_per_second() as u32)
     }
 
     pub fn is_exiting(&self) -> bool {
@@ -56,7 +62,7 @@ pub struct TaskFile(File);
 impl TaskFile {
     pub fn open(pid: u32) -> Option<Self> {
         // By way of `task`, the kernel does not add up the times of all threads.
-        File::open(format!("/proc/{pid}/task/{pid}/stat")).ok().map(Self)
+        File::open(path(format_args!("{pid}/task/{pid}/stat"))).ok().map(Self)
     }
 
     pub fn read(&self) -> Option<Task> {
@@ -89,7 +95,7 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = (u32, Task)> {
 /// The start of one of a process's files.
 fn read(pid: u32, name: &str, limit: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(limit.min(4096) as usize);
-    let file = File::open(format!("/proc/{pid}/{name}")).ok()?;
+    let file = File::open(path(format_args!("{pid}/{name}"))).ok()?;
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }
@@ -129,7 +135,7 @@ pub struct MemoryFile(File);
 
 impl MemoryFile {
     pub fn open(tid: u32) -> Option<Self> {
-        File::open(format!("/proc/{tid}/statm")).ok().map(Self)
+        File::open(path(format_args!("{tid}/statm"))).ok().map(Self)
     }
 
     /// Whether the thread has given up its memory, which an exit does before it closes its files.
@@ -144,7 +150,7 @@ impl MemoryFile {
 
 /// The base name of the executable, or failing that the name that the process goes by.
 pub fn program(pid: u32) -> Option<OsString> {
-    let Ok(path) = fs::read_link(format!("/proc/{pid}/exe")) else { return short_name(pid) };
+    let Ok(path) = fs::read_link(path(format_args!("{pid}/exe"))) else { return short_name(pid) };
     let name = path.file_name()?.as_bytes();
     // A package upgrade replaces the executable under a running daemon.
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
@@ -178,7 +184,8 @@ pub fn systemd_unit(pid: u32) -> Option<String> {
 }
 
 pub fn pids() -> io::Result<Vec<u32>> {
-    let names = fs::read_dir("/proc")?.filter_map(|entry| Some(entry.ok()?.file_name()));
+    let names =
+        fs::read_dir(machine::current().proc())?.filter_map(|entry| Some(entry.ok()?.file_name()));
     Ok(names.filter_map(|name| name.to_str()?.parse().ok()).collect())
 }
 
@@ -203,32 +210,34 @@ fn identity(link: &Path) -> Option<(u64, u64)> {
 }
 
 pub fn working_dir(pid: u32) -> Option<Held> {
-    let link = PathBuf::from(format!("/proc/{pid}/cwd"));
+    let link = path(format_args!("{pid}/cwd"));
     Some(Held { path: fs::read_link(&link).ok()?, link })
 }
 
 /// The working directory and every open file of a process.
 pub fn held_files(pid: u32) -> io::Result<Vec<Held>> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().map(|entry| entry.path());
-    let links = descriptors.chain([format!("/proc/{pid}/cwd").into()]);
+    let descriptors =
+        fs::read_dir(path(format_args!("{pid}/fd")))?.flatten().map(|entry| entry.path());
+    let links = descriptors.chain([path(format_args!("{pid}/cwd"))]);
     Ok(links.filter_map(|link| Some(Held { path: fs::read_link(&link).ok()?, link })).collect())
 }
 
 /// The numbers of a process's descriptors.
 pub fn descriptors(pid: u32) -> io::Result<impl Iterator<Item = u32>> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    let entries = fs::read_dir(path(format_args!("{pid}/fd")))?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
 }
 
 /// The device and inode that one descriptor is open on.
 pub fn inode_of(pid: u32, descriptor: u32) -> Option<(u64, u64)> {
-    identity(format!("/proc/{pid}/fd/{descriptor}").as_ref())
+    identity(&path(format_args!("{pid}/fd/{descriptor}")))
 }
 
 /// Every descriptor on this device that is open for writing, as its inode and its process.
 pub fn writers_on(device: u64) -> Vec<(u64, u32)> {
     let of_process = |pid: u32| {
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let descriptors =
+            fs::read_dir(path(format_args!("{pid}/fd"))).into_iter().flatten().flatten();
         descriptors.filter_map(move |link| {
             let (_, ino) = identity(&link.path()).filter(|(on, _)| *on == device)?;
             // The link's own mode says how the file was opened.

@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
-use rustix::time::{ClockId, clock_gettime};
 
 #[derive(Clone, Copy)]
 #[repr(i32)]
@@ -29,11 +28,6 @@ impl Class {
 pub fn is_normal() -> bool {
     // SAFETY: it takes no pointer.
     unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) == Class::Normal as libc::c_long }
-}
-
-/// The CPU time that the calling thread has had.
-pub fn time_used() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 /// Where a thread may run.

@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp, makedev, statx};
 
+use super::machine;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
     pub dev: u64,
@@ -47,6 +49,8 @@ impl Stat {
         let flags = flags | AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
         let raw = statx(dir, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let has_btime = raw.stx_mask & StatxFlags::BTIME.bits() != 0;
+        let times = [raw.stx_atime, raw.stx_mtime, raw.stx_ctime, raw.stx_btime].map(system_time);
+        let [atime, mtime, ctime, btime] = machine::current().file_times(raw.stx_ino, times);
         Ok(Self {
             dev: makedev(raw.stx_dev_major, raw.stx_dev_minor),
             ino: raw.stx_ino,
@@ -59,10 +63,10 @@ impl Stat {
             size: raw.stx_size,
             blocks: raw.stx_blocks,
             blksize: raw.stx_blksize,
-            atime: system_time(raw.stx_atime),
-            mtime: system_time(raw.stx_mtime),
-            ctime: system_time(raw.stx_ctime),
-            btime: has_btime.then(|| system_time(raw.stx_btime)),
+            atime,
+            mtime,
+            ctime,
+            btime: has_btime.then_some(btime),
         })
     }
 

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustix::fs::OFlags;
 
@@ -138,7 +137,7 @@ fn separate_entries(volume: &Volume, caller: &Caller, node: NodeId) -> io::Resul
     if volume.hosts.is_shared() && backing.stat(node)?.stat.nlink > 1 {
         volume.catch_up();
     }
-    let (ino, is_indexed) = (backing.node_of(node), quarantine.scanned.is_over_by(Instant::now()));
+    let (ino, is_indexed) = (backing.node_of(node), quarantine.scanned.is_over());
     if is_indexed && quarantine.of_inode(ino).is_empty() {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use crate::engine::DestructiveOp;
 use crate::identity::{Actor, Role, Utility};
 use crate::policy::Policy;
 use crate::quarantine::{self, Entry, Incident, Note};
-use crate::sys::{self, Stat};
+use crate::sys::{self, Stat, clock};
 
 /// So many names in a directory tell whose it is.
 const MAX_SAMPLE: usize = 16;
@@ -216,7 +216,7 @@ fn note_if_copy(volume: &Volume, actor: Actor, path: &Path) {
 
 /// What fills an empty DIR is the daemon's data, and no copy of it.
 fn had_files_at_first(volume: &Volume) -> bool {
-    let (root, started) = (&volume.backing.root, volume.now() - volume.clock.started.elapsed());
+    let (root, started) = (&volume.backing.root, volume.now() - clock::since(volume.started));
     let is_older = |(name, _): &(OsString, bool)| {
         name != quarantine::NAME
             && name != "lost+found"

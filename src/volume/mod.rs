@@ -4,7 +4,6 @@
 pub mod audit;
 pub mod awaiting;
 mod calls;
-mod clock;
 mod counts;
 mod edits;
 mod incidents;

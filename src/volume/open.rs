@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use super::clock::Clock;
 use super::counts::Counts;
 use super::incidents::Incidents;
 use super::namespace::Namespace;
@@ -16,7 +15,7 @@ use crate::evidence::{Observations, Site};
 use crate::lease::{Change, LeaseFile, LeaseTable, Leases};
 use crate::memory::Memory;
 use crate::quarantine::{self, Damage, HISTORY_FILE, Quarantine, QuarantineDir, Tier};
-use crate::sys::Dir;
+use crate::sys::{Dir, clock};
 
 /// The real directory and its quarantine.
 pub struct Location {
@@ -123,12 +122,14 @@ fn assemble(
     let (connection, device) = mount.unzip();
     let hidden = HiddenSubtree { name: quarantine::NAME, dir: quarantine.dir.clone() };
     let incidents = Incidents::open(memory, quarantine.host_name())?;
+    let observed = Observations::open(memory, device, hosts.is_shared())?;
+    observed.clock.load(&quarantine);
     Ok(Volume {
         site,
         backing: Backing::new(memory, root, hidden, connection, hosts.is_shared())?,
         quarantine: Quarantine::new(quarantine)?,
         leases,
-        observed: Observations::open(memory, device, hosts.is_shared())?,
+        observed,
         hosts,
         rules: Arc::new(rules).into(),
         namespace: Namespace::open(memory)?,
@@ -136,7 +137,7 @@ fn assemble(
         restoring: Default::default(),
         counts: Counts::open(memory)?,
         audit: Default::default(),
-        clock: Clock::start(),
+        started: clock::instant(),
         hooks: OnceLock::new(),
     })
 }

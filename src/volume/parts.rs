@@ -7,7 +7,6 @@ use dashmap::DashSet;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 
-use super::clock::Clock;
 use super::counts::Counts;
 use super::incidents::Incidents;
 use super::namespace::Namespace;
@@ -33,7 +32,7 @@ pub struct Volume {
     pub restoring: DashSet<EntryId>,
     pub counts: Counts,
     pub(super) audit: Mutex<Audit>,
-    pub(super) clock: Clock,
+    pub(super) started: Instant,
     pub(super) hooks: OnceLock<Hooks>,
 }
 
@@ -63,12 +62,12 @@ impl Volume {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.clock.now()
+        self.observed.clock.now()
     }
 
-    #[cfg(test)]
-    pub fn set_time(&self, now: Timestamp) {
-        *self.clock.fixed.lock() = Some(now);
+    /// How much time has really passed since `then`.
+    pub fn age(&self, then: Timestamp) -> Duration {
+        self.observed.clock.age(self.now(), then)
     }
 
     pub fn attach(&self, hooks: Hooks) {

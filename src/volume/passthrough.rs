@@ -21,7 +21,7 @@ impl Volume {
     pub(super) fn without_saved_links(&self, mut attr: NodeAttr) -> NodeAttr {
         let stat = &mut attr.stat;
         if !attr.is_hidden && (!attr.named || stat.has_other_names()) {
-            self.quarantine.scanned.is_over_by(self.clock.started + WAIT_FOR_INDEX);
+            self.quarantine.scanned.is_over_by(self.started + WAIT_FOR_INDEX);
             let saved = self.quarantine.of_inode(stat.ino).len() as u32;
             stat.nlink =
                 if stat.is_dir() && saved > 0 { 0 } else { stat.nlink.saturating_sub(saved) };

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustix::fs::OFlags;
 
@@ -129,7 +128,7 @@ pub fn keep_margin(volume: &Volume, owner: User) {
     let quarantine = &volume.quarantine;
     if volume.hosts.is_shared()
         || (quarantine.totals().evictable().0 == 0 && !quarantine.margin.freeing.is_locked())
-        || !quarantine.scanned.is_over_by(Instant::now())
+        || !quarantine.scanned.is_over()
     {
         return;
     }
@@ -195,7 +194,7 @@ fn evict(volume: &Volume, mut shortfall: Shortfall, mut pause: impl FnMut(bool) 
     for step in 1.. {
         let pressure = shortfall.pressure();
         let Some(candidate) =
-            quarantine.next_to_go(retention, volume.now(), &shortfall, &is_strangers)
+            quarantine.next_to_go(retention, &|then| volume.age(then), &shortfall, &is_strangers)
         else {
             break;
         };

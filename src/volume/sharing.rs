@@ -62,7 +62,8 @@ fn open_file(volume: &Volume, ino: u64, wants_writers: bool) -> Option<String> {
         (handle.file().and_then(Stat::of).ok().filter(|it| it.ino == ino)?, handle.info.writes());
     // One that this host has deleted is still open, and its entry must stay.
     let saved = || Some(volume.quarantine.of_inode(ino).pop()?.path().to_owned());
-    let path = backing.path(handle.info.node).ok().or_else(saved)?;
+    // Once that has been restored, this host learns where it is only by a lookup.
+    let path = backing.path(handle.info.node).ok().or_else(saved);
     let asks_of = |path: &Path| {
         rules.policy.conditions().any(|(rule, condition)| {
             (matches!(condition, Condition::Open)
@@ -70,15 +71,28 @@ fn open_file(volume: &Volume, ino: u64, wants_writers: bool) -> Option<String> {
                 && rule.captures(path, stat.is_dir()).is_some()
         })
     };
-    let (opener, name) = (handle.info.opener, OpenFile::name_of(&path));
+    let (opener, name) =
+        (handle.info.opener, path.as_deref().map(OpenFile::name_of).unwrap_or_default());
     let program = observed.actors.program(opener.tag).unwrap_or_default();
     let file = OpenFile { pid: opener.process, program, writes, born: stat.born(), name };
-    serde_json::to_string(&file).ok().filter(|_| (writes && wants_writers) || asks_of(&path))
+    let is_wanted = path.map_or(stat.nlink > 0, |path| (writes && wants_writers) || asks_of(&path));
+    serde_json::to_string(&file).ok().filter(|_| is_wanted)
+}
+
+/// This host's part in the cluster. That for the leases need not come in each round.
+pub fn do_chores(volume: &Volume, cluster: &Cluster, with_leases: bool) -> io::Result<()> {
+    volume.quarantine.outbox.flush();
+    volume.quarantine.journal.flush();
+    let done = cluster.seek_turn().and(judge_again(volume, cluster));
+    if !with_leases {
+        return done;
+    }
+    done.and(review_leases(volume, cluster)).and(cluster.announce_arrears())
 }
 
 /// Makes unsafe what this host took for routine, only because an open or a crash on another had
 /// not reached it yet.
-pub fn judge_again(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
+fn judge_again(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
     let (quarantine, news) = (&volume.quarantine, &volume.observed.holders.elsewhere.news);
     if quarantine.scanned.wait_for_all().is_err() {
         return Ok(());
@@ -132,7 +146,7 @@ pub fn beat(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
 }
 
 /// Ends the `lease run`s of the hosts that are gone, and renews this one's if it was taken for gone.
-pub fn review_leases(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
+fn review_leases(volume: &Volume, cluster: &Cluster) -> io::Result<()> {
     if !cluster.is_connected() {
         return Ok(());
     }

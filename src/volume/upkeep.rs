@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Volume, observe, report, settings};
 use crate::backing::Handle;
 use crate::engine::Engine;
-use crate::evidence::Writer;
+use crate::evidence::{LEAST_STEP, Writer};
 use crate::policy::Condition;
 use crate::policy::units::age;
 use crate::quarantine::{Damage, Incident, Note, Tier};
@@ -19,8 +19,6 @@ use crate::sys::Stat;
 /// How long the end of a `while_missing` lease, or of a name, is remembered, at least.
 const MEMORY_OF_ENDS: Duration = Duration::from_secs(30 * 86_400);
 const LONGEST_RENAME: Duration = Duration::from_secs(600);
-/// More than a time service steps a clock that it keeps in order.
-const CLOCK_STEP: Duration = Duration::from_secs(5);
 const SCAN_RETRY: Duration = Duration::from_secs(10);
 
 /// Indexes the quarantine and mends what a crash left. Takes seconds for a million entries.
@@ -50,7 +48,7 @@ pub fn tidy(volume: &Volume) {
 
 /// Whether the clock has gone back since `then`. Another host's may simply be ahead.
 pub fn is_ahead(engine: &Engine<'_>, then: Timestamp) -> bool {
-    !engine.sources.hosts.is_shared() && age(then, engine.now) > CLOCK_STEP
+    !engine.sources.hosts.is_shared() && age(then, engine.now) > LEAST_STEP
 }
 
 pub fn measure_open_entries(volume: &Volume) {
@@ -65,6 +63,8 @@ pub fn sync(volume: &Volume) -> io::Result<()> {
     // This changes nothing, but waits as a write would. So `status` sees a frozen disk even when
     // only passthrough writes are stuck on it.
     let _ = quarantine.home.dir.rmdir("absent");
+    // What cannot be saved now is noticed again by the next worker.
+    let _ = volume.observed.clock.save(&quarantine.home);
     quarantine.sync().and(quarantine.journal.sync()).and(quarantine.home.refill_reserve())
 }
 
@@ -82,21 +82,21 @@ pub fn prune_history(volume: &Volume) {
     });
     let needed_for = needed_for.chain(rules.watches.heals.then_some(MEMORY_OF_ENDS));
     // What a restore is judged by must last as long as the entry, and its receipt as what it holds.
+    let (now, skipped) = (volume.now(), volume.observed.clock.skipped());
     let keep_unsafe = rules.policy.quarantine.keep_unsafe;
     let oldest_alarm = volume.quarantine.unsafe_sample(1).0.pop();
-    let open_for = oldest_alarm.map_or(Duration::ZERO, |it| age(volume.now(), it.cause.time));
+    let open_for = oldest_alarm.map_or(Duration::ZERO, |it| age(now, it.cause.time));
     let needed_for = needed_for.chain([keep_unsafe + open_for]);
     // An incident that still goes on may have no entry yet.
-    let is_over =
-        |id: &str| Incident::time_in(id).is_none_or(|it| age(volume.now(), it) > LONGEST_RENAME);
+    let is_over = |id: &str| Incident::time_in(id).is_none_or(|it| volume.age(it) > LONGEST_RENAME);
     let _ = volume.quarantine.prune_notes(is_over);
-    if let Ok(oldest) = volume.now().checked_sub(keep_unsafe) {
+    if let Ok(oldest) = now.checked_sub(keep_unsafe + skipped) {
         let _ = volume.quarantine.home.remove_receipts_before(oldest);
     }
-    history.prune(volume.now(), needed_for.max().unwrap_or_default());
+    history.prune(now, needed_for.max().unwrap_or_default() + skipped);
     for (ino, file) in history.moved_aside.all() {
         // A rename may be under way, and have it at neither path.
-        let is_recent = age(volume.now(), file.time) < LONGEST_RENAME;
+        let is_recent = volume.age(file.time) < LONGEST_RENAME;
         let is_gone =
             volume.backing.root.find(&file.now).is_ok_and(|it| it.is_none_or(|it| it.ino != ino));
         if !is_recent && is_gone && !volume.quarantine.may_have_any_at(&file.now) {
@@ -127,6 +127,7 @@ pub fn finish(volume: &Volume) -> io::Result<()> {
     let save = || volume.observed.history.save(&quarantine.home, &[], true);
     let is_due = volume.is_mounted() || volume.observed.history.has_changed();
     let saved = if is_due { quarantine.home.spending_reserve(save) } else { Ok(()) };
+    let _ = volume.observed.clock.save(&quarantine.home);
     // The copies end with this process.
     for Damage { file, found, .. } in quarantine.home.mend_files() {
         log::warn!("{file} {found}");

@@ -28,12 +28,12 @@ fn a_file_that_is_open_elsewhere_is_kept_with_the_later_writes_and_pages_once() 
 
 #[test]
 fn an_open_that_is_learnt_of_late_still_raises_the_alarm() {
-    let hosts = Hosts::guarded(2, "quarantine.keep_routine = '1s'");
+    let hosts = Hosts::guarded(2, "");
     hosts.set_cut(1, true);
     hosts.await_state(0, 1, "cut_off");
     let mut writer = Holder::open(&hosts[1].path("log"));
     writer.append("commit");
-    hosts[0].sh("rm log; sleep 2").ok();
+    hosts[0].sh("rm log").ok();
     assert_eq!(hosts[0].paths("routine"), ["log"]);
     hosts.set_cut(1, false);
     wait_for("the alarm", || hosts[1].paths("unsafe") == ["log"]);

@@ -61,7 +61,6 @@ fn a_lease_run_outlasts_a_partition_and_ends_with_its_host() {
     hosts.set_cut(1, true);
     hosts.await_state(0, 1, "cut_off");
     wait_for("the other host to sweep", || hosts.view(0)["sweeper"] == "h0");
-    std::thread::sleep(std::time::Duration::from_secs(4));
     assert_eq!((leases(), hosts[0].paths("routine").len()), (1, 1));
     hosts.set_cut(1, false);
     hosts.await_agreement();

@@ -55,36 +55,6 @@ fn each_state_outlasts_the_journal() {
 }
 
 #[test]
-fn a_stranger_has_a_day_and_an_alarm_has_a_week_from_its_end() {
-    let mnt = with_clock("+0");
-    let commit = "open F, q(>>own.log); F->sync; F->sync; open G, q(>daemons); unlink q(daemons)";
-    mnt.sh(&format!(
-        "perl -MIO::Handle -e '{commit}'; touch 1.log strangers; rm strangers; rm 1.log"
-    ))
-    .ok();
-    let await_left = |clock: &str, left: &[&str]| {
-        set_clock(&mnt, clock);
-        wait_until_equal(|| (states(&mnt), left.iter().map(|it| it.to_string()).collect()));
-    };
-    await_left("+2h", &["1.log alarmed", "strangers routine"]);
-    await_left("+30d", &["1.log alarmed"]);
-    mnt.sh("walguard dismiss . --all; touch later; rm later").ok();
-    await_left("+36d", &["1.log dismissed"]);
-    await_left("+38d", &[]);
-}
-
-#[test]
-fn a_cleaner_that_takes_a_healed_file_on_the_next_night_has_had_another_accident() {
-    let mnt = with_clock("+0");
-    mnt.sh("echo one > 1.log; touch db; rm 1.log; walguard check . --heal").ok();
-    set_clock(&mnt, "+1d");
-    mnt.sh("rm 1.log").ok();
-    assert_eq!(states(&mnt), ["1.log alarmed"]);
-    mnt.sh("walguard check . --heal; rm 1.log").ok();
-    assert_eq!(states(&mnt), ["1.log deleted_again"]);
-}
-
-#[test]
 fn a_clock_that_goes_back_hides_no_later_write() {
     let mnt = with_clock("+1h");
     mnt.sh("echo old | tee db > 1.log; rm 1.log").ok();

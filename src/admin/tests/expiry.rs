@@ -157,7 +157,7 @@ impl Model {
 
 /// Calls may fail here. Whether one should have shows in the files afterwards.
 fn apply(harness: &Harness, step: Step, fresh: &str) {
-    let (volume, wal) = (&harness.volume, |file: u8| format!("wal/{file}"));
+    let wal = |file: u8| format!("wal/{file}");
     let real = |dir: &str, file: u8| harness.dir.join(format!("{dir}/{file}"));
     let rename = |from, to: &str| harness.rename(&wal(from), to, RenameFlags::empty());
     match step {
@@ -178,7 +178,7 @@ fn apply(harness: &Harness, step: Step, fresh: &str) {
             assert!(harness.take_lease(id, format!("w*/{file}"), quiet, ttl))
         }
         Step::Release(id) => _ = harness.run(Command::ReleaseLease(id.to_string())),
-        Step::Wait(seconds) => volume.set_time(volume.now() + Duration::from_secs(seconds)),
+        Step::Wait(seconds) => harness.time.pass(Duration::from_secs(seconds)),
     }
     harness.sweep();
 }

@@ -4,10 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use rustix::fs::{OFlags, RenameFlags};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
@@ -19,13 +19,17 @@ use crate::lease::Lease;
 use crate::memory::Memory;
 use crate::policy::{Op, PolicySource};
 use crate::quarantine::{Entry, QuarantineDir, Tier};
+use crate::simulator::{Simulated, Time};
+use crate::sys::machine::{self, Visit};
 use crate::sys::{Dir, creds};
 use crate::volume::{self, Location, Purpose, Volume, reclaim, upkeep};
 
 pub struct Harness {
     pub volume: Volume,
     pub dir: PathBuf,
+    pub time: Rc<Time>,
     caller: Caller,
+    _visit: Visit,
     disk: Disk,
 }
 
@@ -39,6 +43,8 @@ impl Drop for Disk {
 
 impl Harness {
     pub fn new(policy: &str, dirs: &[&str]) -> Self {
+        let time = Rc::new(Time::new());
+        let _visit = machine::run_on(Rc::new(Simulated::new(&time, 0, "/proc".into())));
         let disk = Disk(tempfile::tempdir().unwrap());
         mount("none", disk.0.path(), "tmpfs", MountFlags::empty(), c"size=4m,nr_inodes=1000")
             .expect("these tests mount a small disk, and need root");
@@ -52,10 +58,9 @@ impl Harness {
         Rules::save(&source, &quarantine, &site).unwrap();
         let location = Location { site, root, quarantine };
         let volume = volume::open(location, &Memory::new().unwrap(), Purpose::Change).unwrap();
-        volume.set_time(Timestamp::now());
         let caller =
             Caller { user: creds::me(), thread: std::process::id(), request: 0, resent: false };
-        Self { volume, dir, caller, disk }
+        Self { volume, dir, time, caller, _visit, disk }
     }
 
     pub fn look_up(&self, path: &str) -> io::Result<NodeId> {

@@ -80,8 +80,6 @@ proptest! {
     #[test]
     fn no_command_loses_a_byte_and_an_undo_gives_back_the_tree(steps in steps()) {
         let (mut harness, mut is_full) = (Harness::new(POLICY, &["wal", "db"]), false);
-        // File times go by the real clock, which a new volume follows.
-        harness.restart();
         for (number, step) in steps.into_iter().enumerate() {
             let (before, old_tree) = (promised(&harness), tree(&harness));
             let (bytes, undo) = (format!("written at step {number:03}"), || Command::Undo(Undo::default()));

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::names::{CURRENT, DbFile};
 use crate::evidence::{Doubt, Evidence};
+use crate::sys::clock;
 use crate::{quarantine, sys};
 
 /// The database's own options come before those of its column families.
@@ -44,7 +45,7 @@ impl WalDirs {
     }
 
     fn search(&self, evidence: &Evidence<'_>) -> bool {
-        let (started, mut found) = (Instant::now(), imbl::Vector::new());
+        let (started, mut found) = (clock::instant(), imbl::Vector::new());
         if self.0.lock().rests_until > Some(started) {
             return false;
         }
@@ -55,7 +56,7 @@ impl WalDirs {
             }
             Ok(path != Path::new(quarantine::NAME))
         });
-        let rest: Duration = started.elapsed() * REST_PER_SEARCH;
+        let rest: Duration = clock::since(started) * REST_PER_SEARCH;
         *self.0.lock() = Search { found, rests_until: Some(started + rest) };
         true
     }

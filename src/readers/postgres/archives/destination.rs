@@ -6,7 +6,6 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::super::control::Control;
@@ -19,7 +18,7 @@ use crate::evidence::{Doubt, Evidence, Site};
 use crate::policy::Finding;
 use crate::readers::Audit;
 use crate::readers::patience::Patience;
-use crate::sys::{self, Dir, trusted};
+use crate::sys::{self, Dir, clock, trusted};
 use crate::text::escaped;
 
 /// For a call that is waiting. Most find their answer ready, from [`Destination::confirm`].
@@ -75,7 +74,7 @@ impl Destination {
             calls: Patience::new(IN_A_CALL),
             background: Patience::new(IN_THE_BACKGROUND),
             confirmed: Mutex::default(),
-            missed: Mutex::new((Instant::now(), BTreeSet::new())),
+            missed: Mutex::new((clock::instant(), BTreeSet::new())),
             bounds: Arc::default(),
         })
     }
@@ -120,7 +119,7 @@ impl Destination {
             if layout.has(segment, &control)? {
                 return Ok(false);
             }
-            let known = bounds.lock().filter(|bounds| bounds.read.elapsed() < LISTING_LASTS);
+            let known = bounds.lock().filter(|bounds| clock::since(bounds.read) < LISTING_LASTS);
             let known = known.map_or_else(|| layout.read().map(|it| Bounds::of(&it)), Ok)?;
             *bounds.lock() = Some(known);
             Ok(known.include(segment, &control))
@@ -150,7 +149,7 @@ impl Destination {
     ) -> bool {
         let missed = self.missed.lock();
         !(self.is_confirmed(evidence, (control.system_id, segment))
-            || (missed.0.elapsed() < LISTING_LASTS && missed.1.contains(&segment)))
+            || (clock::since(missed.0) < LISTING_LASTS && missed.1.contains(&segment)))
     }
 
     /// Looks for these now, so that no checkpoint has to wait for that.
@@ -166,14 +165,14 @@ impl Destination {
         };
         let Ok((found, absent)) = self.ask(&self.background, evidence, look) else { return };
         let (mut missed, mut confirmed) = (self.missed.lock(), self.confirmed.lock());
-        if missed.0.elapsed() >= LISTING_LASTS {
-            *missed = (Instant::now(), BTreeSet::new());
+        if clock::since(missed.0) >= LISTING_LASTS {
+            *missed = (clock::instant(), BTreeSet::new());
         }
         missed.1.extend(absent.iter().map(|(segment, _)| *segment));
         let keys = found.iter().map(|(segment, control)| (control.system_id, *segment));
         confirmed.extend(keys.clone());
         if let Some(history) = evidence.history {
-            keys.for_each(|key| history.remember(&self.fact(key), Timestamp::now()));
+            keys.for_each(|key| history.remember(&self.fact(key), clock::now()));
             let outdated = confirmed.iter().rev().skip(MAX_REMEMBERED).take(found.len());
             outdated.for_each(|key| history.forget_fact(&self.fact(*key)));
         }
@@ -203,7 +202,7 @@ impl Destination {
 impl Bounds {
     fn of(contents: &Contents) -> Self {
         Self {
-            read: Instant::now(),
+            read: clock::instant(),
             backup: contents.start,
             first: contents.segments.first().copied(),
         }
