@@ -166,8 +166,8 @@ impl World {
         self.time.set_clocks(by);
         self.has_set_clocks = true;
         self.needs.crashes.values_mut().for_each(Term::doubt_end);
-        // A lease is timed by the clock on every host but its own.
-        if self.is_cluster() {
+        // A lease goes by the clock on other hosts, and after a boot.
+        if self.is_cluster() || self.has_rebooted {
             self.needs.lease_terms().for_each(Term::doubt_both_ends);
         }
     }
@@ -175,6 +175,7 @@ impl World {
     fn reboot(&mut self, host: usize) {
         self.daemons[host] = None;
         self.hosts[host].reboot();
+        self.has_rebooted = true;
         self.doubt_history();
     }
 

@@ -31,6 +31,7 @@ pub struct World {
     /// Each host has heard of all that the others have seen.
     pub is_in_step: bool,
     pub has_set_clocks: bool,
+    pub has_rebooted: bool,
     /// What the last call has taken out of DIR.
     pub just_lost: BTreeSet<Commit>,
     _visit: Visit,
@@ -64,6 +65,7 @@ impl World {
             last_commit: 0,
             is_in_step: true,
             has_set_clocks: false,
+            has_rebooted: false,
             just_lost: BTreeSet::new(),
             disk,
         };
