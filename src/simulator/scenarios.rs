@@ -1,4 +1,4 @@
-//! Fixed courses of events in which time has to pass.
+//! Fixed courses of events: those in which time has to pass, and those that a seed has found.
 
 use std::time::Duration;
 
@@ -108,4 +108,18 @@ fn a_lease_for_a_process_outlasts_a_partition_and_ends_with_its_host() {
     leases_after(1, &[Reboot]);
     assert_eq!(leases_after(0, &[minutes(2)]).0, Some(0));
     assert_eq!(leases_after(0, &[Chores]), (Some(0), 0));
+}
+
+#[test]
+fn an_open_file_that_has_been_restored_is_still_leased_on_other_hosts() {
+    let (mut world, [log, ..]) = (World::new(2, POLICY), LOGS);
+    assert_eq!(world.on(0, &[Commit(log), rm(log), Restore(None)]), [""; 0]);
+    assert_eq!(world.on(1, &[rm(log)]), ["wal/0 Alarmed"]);
+}
+
+#[test]
+fn a_delete_on_a_full_disk_reaches_the_other_hosts_though_its_worker_dies() {
+    let (mut world, [log, ..]) = (World::new(2, POLICY), LOGS);
+    world.on(0, &[Commit(log), FillDisk { inodes: false }, rm(log), KillWorker, FreeDisk, Chores]);
+    assert_eq!(world.on(1, &[Chores]), ["wal/0 Alarmed"]);
 }

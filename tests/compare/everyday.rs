@@ -186,6 +186,24 @@ pub fn a_wipe_is_left_for_the_operator_to_restore(sides: &mut Sides<'_>) {
 }
 
 /// `WALGUARD_SEED` picks another mix. By default it is fixed, so that CI fails only for a change.
+pub fn a_log_is_healed_though_the_guards_own_files_were_damaged(sides: &mut Sides<'_>) {
+    sides.work();
+    for mnt in sides.guards() {
+        mnt.sh(
+            "mkdir $BASE/under; mount --bind .. $BASE/under; cd $BASE/under/${DIR##*/}/.quarantine
+                for name in format policy.toml leases.jsonl; do echo rubbish > $name; done
+                rm -r staging; cd /; umount -l $BASE/under",
+        )
+        .ok();
+        mnt.kill_worker();
+    }
+    sides.commit();
+    sides.sh("sync -f .");
+    sides.crash();
+    sides.sh(DELETE);
+    sides.start_healed();
+}
+
 pub fn a_random_mix_ends_no_worse(sides: &mut Sides<'_>) {
     let given = std::env::var("WALGUARD_SEED").ok().map(|seed| seed.parse().unwrap());
     let name = std::thread::current().name().unwrap().to_owned();

@@ -43,6 +43,7 @@ macro_rules! everyday {
             a_log_is_healed_in_data_that_was_copied_in,
             a_log_that_is_deleted_after_a_restore_is_healed,
             a_log_that_is_deleted_again_stays_deleted,
+            a_log_is_healed_though_the_guards_own_files_were_damaged,
             a_random_mix_ends_no_worse);
     };
 }

@@ -241,8 +241,13 @@ fn a_restore_gets_every_row_while_a_cron_job_on_another_host_deletes_the_archive
 
         let pause = format!("while [ %f = {} -a ! -e $BASE/go ]; do sleep 0.1; done", segments[1]);
         let archive = restore.dir.display();
+        // The job takes this one again between its heal and its copy.
+        let race = format!(
+            "if [ %f = {} -a -e {archive}/%f ]; then while ls {archive} | grep -qx %f; do sleep 0.1; done; fi",
+            segments[2]
+        );
         backup.configure(&format!(
-            "archive_mode = off\nrestore_command = '{pause}; cp {archive}/%f %p'"
+            "archive_mode = off\nrestore_command = '{pause}; {race}; cp {archive}/%f %p'"
         ));
         backup.sh("touch $PGDATA/recovery.signal").ok();
         backup.start();
