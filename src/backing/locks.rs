@@ -21,7 +21,7 @@ use super::ranges::LockedRanges;
 use super::{FdStore, Handle, HandleId, Handles, NodeId};
 use crate::memory::{Memory, Region, Table};
 use crate::sys::lock::{self, Conflict, Mode, Range};
-use crate::sys::{self, Errno, ErrorExt, Stat};
+use crate::sys::{self, Errno, ErrorExt, Stat, proc};
 
 /// Whether a descriptor in the [`FdStore`] carries locks. The others have a handle's number, which
 /// is a request's id and so is even.
@@ -73,7 +73,7 @@ struct Record {
     uid: u32,
     /// Whether its own file is open for writing, as an exclusive range needs.
     writes: bool,
-    /// Some process has closed `handle` since, and may have been the last.
+    /// That process has closed `handle` since, so the last close may have come.
     was_closed: bool,
     ranges: LockedRanges,
 }
@@ -128,7 +128,7 @@ impl Locks {
             let _ = (lock::set_range(&file, Range::WHOLE, None), lock::set_flock(&file, None));
             self.fd_store.iter().for_each(|store| store.release(key));
         }
-        for (key, mut record) in records {
+        for (key, record) in records {
             let take_again = || {
                 // Only a handle that writes is sure to open for writing.
                 let open = handles.on_node(record.node);
@@ -145,7 +145,6 @@ impl Locks {
             };
             match kept.remove(&key).map_or_else(take_again, |file| Ok(file.into())) {
                 Ok(file) => {
-                    record.was_closed = true;
                     handles.budget.take(record.uid);
                     self.by_node.entry(record.node).or_default().push(Holder { key, record, file });
                 }
@@ -272,28 +271,39 @@ impl Locks {
 
     /// A process has closed a descriptor, which ends its POSIX locks on that file. Returns whether
     /// anything was unlocked.
-    pub fn close(&self, handles: &Handles, node: NodeId, handle: HandleId, owner: u64) -> bool {
-        self.end_holders(handles, node, |record| {
-            record.was_closed |= record.handle == handle;
+    pub fn close(
+        &self,
+        handles: &Handles,
+        (node, handle): (NodeId, HandleId),
+        owner: u64,
+        thread: u32,
+    ) -> bool {
+        self.end_holders(handles, node, |key, record| {
+            // A child's close cannot be the last while the locker has the file.
+            let may_be_locker = || record.pid == 0 || proc::has_thread(record.pid, thread);
+            if record.handle == handle && !record.was_closed && may_be_locker() {
+                record.was_closed = true;
+                let _ = self.saved.insert(key, record.clone());
+            }
             record.owner == LockOwner::Fcntl(owner)
         })
     }
 
     /// The same for the last descriptor of an open file, and its flock and OFD locks.
     pub fn release(&self, handles: &Handles, node: NodeId, handle: HandleId) -> bool {
-        self.end_holders(handles, node, |record| record.handle == handle)
+        self.end_holders(handles, node, |_, record| record.handle == handle)
     }
 
     fn end_holders(
         &self,
         handles: &Handles,
         node: NodeId,
-        mut has_ended: impl FnMut(&mut Record) -> bool,
+        mut has_ended: impl FnMut(u64, &mut Record) -> bool,
     ) -> bool {
         let mut has_unlocked = false;
         self.by_node.remove_if_mut(&node, |_, holders| {
             for Holder { key, record, file } in
-                holders.extract_if(.., |it| has_ended(&mut it.record))
+                holders.extract_if(.., |it| has_ended(it.key, &mut it.record))
             {
                 // Closing it would not do, while the supervisor has it too.
                 if let Err(error) = record.owner.set(&file, Range::WHOLE, None)

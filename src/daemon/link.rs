@@ -7,6 +7,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -149,16 +151,25 @@ pub enum Report {
     Adopted(Box<Settings>, Takeover, u32),
 }
 
-pub struct Link(OwnedFd);
+/// With whether the last message could not be sent.
+pub struct Link(OwnedFd, AtomicBool);
 
 impl Link {
     pub fn new(socket: OwnedFd) -> io::Result<Self> {
         set_socket_timeout(&socket, Timeout::Send, Some(SEND_PATIENCE))?;
-        Ok(Self(socket))
+        Ok(Self(socket, false.into()))
     }
 
     pub fn send(&self, what: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        message::send(&self.0, &serde_json::to_vec(what)?, fds)
+        // The patience is for one message, and not for each of those that follow it.
+        let has_room =
+            || poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&Timespec::default()));
+        if self.1.load(Relaxed) && has_room() == Ok(0) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let sent = message::send(&self.0, &serde_json::to_vec(what)?, fds);
+        self.1.store(sent.is_err(), Relaxed);
+        sent
     }
 
     /// Waits until there is a message, or the other process is gone.

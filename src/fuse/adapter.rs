@@ -22,7 +22,7 @@ use super::releases::Releases;
 use super::translate::{self, Respond, caller, lock_request, open_flags};
 use super::{Meter, Panics, Terms, Timed, Waits};
 use crate::backing::LockOwner::{Fcntl, Flock};
-use crate::backing::{Changes, Listed, LockRequest, New, ROOT};
+use crate::backing::{Caller, Changes, Listed, LockRequest, New, ROOT};
 use crate::policy::Op;
 use crate::recovery::{StartGate, triggers};
 use crate::sys::lock::Range;
@@ -132,12 +132,16 @@ impl Adapter {
         };
         let work = || match self.call(RequestKind::Setlk, req, attempt) {
             Err(error) if may_wait && error.is(Errno::AGAIN) && self.dispatcher.is_some() => {
-                self.waits.add(request, caller(req).resent, Box::new(|it| reply.respond(it)));
+                self.waits.add(request, caller(req), Box::new(|it| reply.respond(it)));
                 None
             }
             // A replay's session does not last, so it is told that the answer goes another way.
             Err(error) if may_wait && error.is(Errno::AGAIN) => {
-                self.waits.add(request, true, self.waits.direct_answer(request.id));
+                self.waits.add(
+                    request,
+                    Caller { resent: true, ..caller(req) },
+                    self.waits.direct_answer(request.id),
+                );
                 Some((reply, Err(Errno::INPROGRESS.into())))
             }
             result => Some((reply, result)),
@@ -405,7 +409,12 @@ impl fuser::Filesystem for Adapter {
         self.serve(RequestKind::Flush, req, reply, |volume| {
             // First, since whoever gets the lock next must find a crash noted.
             let flushed = volume.flush(&caller(req), handle.0);
-            if volume.backing.locks.close(&volume.backing.handles, node.0, handle.0, owner.0) {
+            if volume.backing.locks.close(
+                &volume.backing.handles,
+                (node.0, handle.0),
+                owner.0,
+                req.pid(),
+            ) {
                 self.waits.retry(node.0);
             }
             flushed

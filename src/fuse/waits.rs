@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::translate::{self, RESENT};
-use crate::backing::{LockOwner, LockRequest, NodeId};
+use crate::backing::{Caller, LockOwner, LockRequest, NodeId};
 use crate::memory::{Memory, Region, Table};
-use crate::sys::{Errno, ErrorExt, device};
+use crate::sys::{Errno, ErrorExt, device, proc};
 use crate::volume::Volume;
 
 const PAUSE: Duration = Duration::from_millis(5);
@@ -72,16 +72,16 @@ impl Waits {
     }
 
     /// For a request that has just met a conflict.
-    pub fn add(&self, request: LockRequest, is_resent: bool, answer: Answer) {
+    pub fn add(&self, request: LockRequest, caller: Caller, answer: Answer) {
         let mut queue = self.queue.lock();
-        if self.would_deadlock(&queue, &request) {
+        if self.would_deadlock(&queue, &request) && !proc::waits_for_ofd_lock(caller.thread) {
             return answer(Err(Errno::DEADLK.into()));
         }
         let id = match &self.saved {
             Some(saved) if saved.insert(request.id, request).is_err() => {
                 return answer(Err(Errno::NOLCK.into()));
             }
-            None if is_resent => request.id | RESENT,
+            None if caller.resent => request.id | RESENT,
             _ => request.id,
         };
         queue.push(Wait { request, id, since: Instant::now(), answer });

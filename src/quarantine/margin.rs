@@ -52,7 +52,7 @@ impl Margin {
     /// Once for each sweep.
     pub fn end_burst(&self, now: Timestamp) {
         let seen = &mut *self.seen.lock();
-        let burst = std::mem::take(&mut seen.burst);
+        let burst = written(std::mem::take(&mut seen.burst));
         if burst >= seen.peak || age(now, seen.peak_time) > REMEMBERED_FOR {
             (seen.peak, seen.peak_time) = (burst, now);
         }
@@ -69,9 +69,13 @@ impl Margin {
             return 0;
         }
         let seen = self.seen.lock();
-        let for_bursts = BURSTS * seen.peak.max(seen.burst).min(LARGEST_BURST);
+        let for_bursts = BURSTS * seen.peak.max(written(seen.burst));
         for_bursts.max(floor(space)).min(space.bytes)
     }
+}
+
+fn written(burst: u64) -> u64 {
+    if burst > LARGEST_BURST { 0 } else { burst }
 }
 
 /// A very small disk still keeps some entries.
@@ -140,5 +144,6 @@ mod tests {
         assert_eq!(sweep_at(3600, &[869]), 200);
         margin.pause();
         assert_eq!(sweep_at(3602, &[100]), 64);
+        assert_eq!(sweep_at(3603, &[3000, 1000]), 64, "a large fallocate");
     }
 }

@@ -30,6 +30,11 @@ pub fn within<T>(judge: impl FnOnce() -> T) -> (T, bool) {
     (judge(), has_refused())
 }
 
+/// For a verdict that rests on who is calling, and so could not be given later.
+pub(super) fn waive() {
+    CURRENT.set(CURRENT.get().map(|allowance| Allowance { left: u64::MAX, ..allowance }));
+}
+
 /// Asks for leave to read so many bytes. Outside [`within`] there is no limit.
 pub(super) fn spend(bytes: u64) -> io::Result<()> {
     let Some(allowance) = CURRENT.get() else { return Ok(()) };

@@ -113,6 +113,18 @@ pub fn process_of(tid: u32) -> Option<u32> {
     Some(*numbers(&read(tid, "status", 1024)?, "Tgid").first()? as u32)
 }
 
+/// This takes no lock of the process's, so it may be asked of one that is in `exec`.
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    path(format_args!("{pid}/task/{tid}")).exists()
+}
+
+/// Whether a thread that waits for a lock has asked for an OFD one.
+pub fn waits_for_ofd_lock(tid: u32) -> bool {
+    // The call's number, the descriptor, and then the command.
+    let call = read(tid, "syscall", 256).unwrap_or_default();
+    call.split(|&byte| byte == b' ').nth(2) == Some(format!("{:#x}", libc::F_OFD_SETLKW).as_bytes())
+}
+
 /// A thread's supplementary groups.
 pub fn groups(tid: u32) -> Vec<u32> {
     let status = read(tid, "status", 1 << 20).unwrap_or_default();

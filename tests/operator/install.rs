@@ -110,6 +110,9 @@ fn the_mount_helper_passes_its_options_on_and_mounts_only_once() {
         [&"enforce".into(), &first["worker_pid"]]
     );
 
+    server.sh("echo \"mode = 'observe'\" >/srv/p.toml; mount.fuseblk.walguard x $DIR -o remount,blksize=4096").ok();
+    assert_eq!(status()["mode"], "observe");
+
     server.kill_guard();
     server.sh("mount -a; walguard check $DIR --require-mounted; umount $DIR").ok();
 }

@@ -210,6 +210,23 @@ fn two_that_wait_for_each_other_do_not_wait_for_ever() {
 }
 
 #[test]
+fn a_cycle_of_ofd_locks_is_no_deadlock_since_another_thread_may_end_it() {
+    let (_mnt, file, real) = guarded(|_| &[]);
+    for path in [real, file] {
+        let [first, second] = [Locker::new(&path), Locker::new(&path)];
+        first.does("ofd F_WRLCK, 0, 1");
+        second.does("ofd F_WRLCK, 1, 1");
+        first.waits_in("ofd_wait F_WRLCK, 1, 1");
+        second.waits_in("ofd_wait F_WRLCK, 0, 1");
+        Locker::new(&path).is_refused("ofd F_WRLCK, 0, 2");
+        signal(second.0.id(), Signal::USR1);
+        assert_eq!(second.answer(), "EINTR");
+        drop(second);
+        assert_eq!(first.answer(), "ok");
+    }
+}
+
+#[test]
 fn locks_and_waits_outlast_the_worker_and_the_supervisor_and_a_signal_ends_a_wait() {
     for is_old_kernel in [false, true] {
         let (mnt, file, real) =

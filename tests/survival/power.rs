@@ -116,6 +116,8 @@ fn what_syncfs_has_flushed_survives_a_power_cut() {
         }
         mnt.kill_worker();
         let worker = mnt.worker_pid();
+        let sector = "cat /sys/dev/block/$(mountpoint -d .)/queue/logical_block_size";
+        assert_eq!(mnt.sh(sector).ok(), "4096", "direct I/O would fail on a disk of such sectors");
         mnt.sh("mkdir wal; seq 100000 > wal/log; sync -f .").ok();
         cut_power(&mnt, Some(worker)).sh("seq 100000 | cmp - wal/log").ok();
         mnt.wg("doctor", &[]).says("syncfs reaches the real files");

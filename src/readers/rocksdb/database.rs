@@ -55,6 +55,9 @@ impl Database<'_> {
                 || names.iter().rev().any(|name| is_log(name) && is_writing(&self.dir.join(name)))
         };
         let is_owner = has_lock || writes_logs;
+        if is_owner {
+            allowance::waive();
+        }
         match self.standing(subject, file) {
             Ok((Standing::Obsolete, why)) => Ok(Finding::no(why)),
             _ if is_owner && subject.call.trims_at().is_some() => {

@@ -5,6 +5,7 @@ use prost::encoding::encode_varint;
 use super::manifest::Standing;
 use super::*;
 use crate::policy::Truth;
+use crate::readers::allowance;
 use crate::readers::testing::{Scratch, TheDaemon, damaged, unlink};
 
 /// An edit is numbers alone here, since a string can be given as its length and its bytes.
@@ -175,11 +176,18 @@ fn a_blob_file_is_live_from_the_oldest_that_a_table_links_to_unless_it_is_all_ga
 }
 
 #[test]
-fn a_call_reads_no_large_manifest() {
+fn only_the_databases_own_call_reads_a_large_manifest() {
     let scratch = database(".", None);
     // An edit that fills a block: the database's name, in a field that any reader may pass over.
     let filler = [&[8193, 32756][..], &[0; 32756]].concat();
-    let blocks = record(&filler).repeat(crate::readers::allowance::BYTES as usize / 32768);
-    scratch.write("MANIFEST-000005", [blocks, manifest()].concat());
+    let blocks = record(&filler).repeat(allowance::BYTES as usize / 32768);
+    scratch.write("MANIFEST-000005", [&blocks[..], &manifest()].concat());
     scratch.assert_read_later("000007.sst");
+
+    // Only the database's own process may delete the output of a compaction that it has given up.
+    let scratch = database(".", None);
+    scratch.write("MANIFEST-000005", [blocks, manifest()].concat());
+    ["LOCK", "009999.sst"].iter().for_each(|name| scratch.write(name, "x"));
+    let verdict = allowance::within(|| scratch.ask(unlink("009999.sst"), &TheDaemon));
+    assert_eq!(verdict, (Truth::No, false));
 }

@@ -1,13 +1,13 @@
 //! Mounting as `fuseblk`, the one kind of FUSE mount that the kernel passes `syncfs` on for.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use rustix::mount::MountFlags;
 
-use super::loop_device::LoopDevice;
+use super::loop_device::{self, LoopDevice};
 use crate::sys::{creds, mounts};
 
 const FIRST_KERNEL: (u32, u32) = (6, 18);
@@ -50,9 +50,11 @@ pub fn mount(
 ) -> io::Result<()> {
     crate::fault::step("mount.block")?;
     let (device, link) = (LoopDevice::new()?, scratch.join(name));
+    let block_size = format!(",blksize={}", loop_device::BYTES);
+    let options = CString::new([options.to_bytes(), block_size.as_bytes()].concat())?;
     symlink(&device.path, &link)?;
     let mounted = std::env::set_current_dir(scratch).and_then(|()| {
-        Ok(rustix::mount::mount(name, dir, mounts::BLOCK_GUARD_TYPE, flags, options)?)
+        Ok(rustix::mount::mount(name, dir, mounts::BLOCK_GUARD_TYPE, flags, &*options)?)
     });
     let _ = (std::env::set_current_dir("/"), std::fs::remove_file(link));
     mounted

@@ -15,13 +15,15 @@ const LO_FLAGS_AUTOCLEAR: u32 = 4;
 /// Another process may take the free device first.
 const ATTEMPTS: usize = 100;
 
-const BYTES: u64 = 4096;
+/// Its one sector. Programs align direct I/O by that, and every real disk takes this size.
+pub const BYTES: u32 = 4096;
 
 /// `struct loop_config`, with only the fields that are used told apart.
 #[repr(C, align(8))]
 struct Config {
     fd: i32,
-    before_flags: [u32; 14],
+    block_size: u32,
+    before_flags: [u32; 13],
     flags: u32,
     after_flags: [u32; 60],
 }
@@ -39,9 +41,10 @@ impl LoopDevice {
         let open = |path: &PathBuf| File::options().read(true).write(true).open(path);
         let control = open(&"/dev/loop-control".into())?;
         let contents = File::from(memfd_create("walguard", MemfdFlags::CLOEXEC)?);
-        contents.set_len(BYTES)?;
+        contents.set_len(BYTES.into())?;
         let config = Config {
             fd: contents.as_raw_fd(),
+            block_size: BYTES,
             before_flags: [0; _],
             flags: LO_FLAGS_AUTOCLEAR,
             after_flags: [0; _],
