@@ -47,6 +47,7 @@ pub fn alarms(volume: &Volume) -> Result<Alarms> {
     quarantine.scanned.wait(Tier::Unsafe)?;
     if volume.is_mounted() {
         upkeep::mend(volume);
+        quarantine.drop_vanished(Tier::Unsafe);
         rebuilds::release_moved(volume);
         // What cannot be settled now is reported below.
         let _ = rebuilds::review(volume);

@@ -1,5 +1,6 @@
 //! Calls on open files. Reads and writes come here only without passthrough.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use rustix::fs::{self, FallocateFlags, OFlags, SeekFrom};
 
 use super::{Backing, Caller, Handle, HandleId, NodeId, Opener, ROOT, attributes};
-use crate::sys::{self, Errno, ErrorExt, creds, proc};
+use crate::sys::{self, Errno, ErrorExt, Stat, creds, proc};
 
 /// The flags for the worker's own descriptor. The kernel sees to the rest on the caller's: it
 /// turns `O_APPEND` into offsets, `O_DSYNC` into fsyncs, and `O_TRUNC` into a request of its own.
@@ -43,7 +44,19 @@ impl Backing {
             }
             file => file?,
         };
+        self.require_its_name(node, &file)?;
         self.handles.add(caller, opener, node, kept, file)
+    }
+
+    /// A name that the kernel has kept may have been deleted round the mount, and what was written
+    /// to it would be lost. `ESTALE` has the kernel look it up again.
+    fn require_its_name(&self, id: NodeId, file: &File) -> io::Result<()> {
+        let stat = Stat::of(file)?;
+        if stat.nlink > 0 || !self.is_named(id) || self.pin_by_name(id).is_ok() {
+            return Ok(());
+        }
+        // Whoever reaches it through `/proc` then gets it at the second try.
+        self.moved(stat.ino, false, None).and(Err(Errno::STALE.into()))
     }
 
     pub fn read(&self, handle: HandleId, offset: u64, size: u32) -> io::Result<Vec<u8>> {

@@ -186,6 +186,10 @@ impl Backing {
         self.find(id, &self.nodes.get(id)?, OFlags::PATH)
     }
 
+    pub(super) fn pin_by_name(&self, id: NodeId) -> io::Result<OwnedFd> {
+        self.nodes.pin_by_name(id, &self.nodes.get(id)?, &self.hidden)
+    }
+
     pub fn pin_for_change(&self, id: NodeId) -> io::Result<OwnedFd> {
         match self.nodes.get(id)? {
             node if node.is_hidden => Err(Errno::ROFS.into()),

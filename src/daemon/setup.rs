@@ -110,15 +110,19 @@ impl MountOptions {
 
 /// The policy that the directory last had, if the options ask for no other. It is not checked
 /// again, since it has been in force.
-fn last_policy(options: &MountOptions, top: &QuarantineDir, site: &Site) -> Option<PolicySource> {
-    if options.policy_file().is_some() || options.profile.is_some() {
-        return None;
-    }
-    let home = match top.is_shared().ok()? {
+fn last_policy(
+    options: &MountOptions,
+    top: &QuarantineDir,
+    site: &Site,
+) -> Result<Option<PolicySource>> {
+    let own = || match top.is_shared().ok()? {
         // Another host's policy may have that host's name in it.
-        true => open_unmounted(top.clone(), site).ok().filter(|it| it.host_name() != Some(""))?,
-        false => top.clone(),
+        true => open_unmounted(top.clone(), site).ok().filter(|it| it.host_name() != Some("")),
+        false => Some(top.clone()),
     };
+    let is_wanted = options.policy_file().is_none() && options.profile.is_none();
+    let Some(home) = is_wanted.then(own).flatten() else { return Ok(None) };
+    Rules::require_no_loss(&home)?;
     let (last, dir) = (Rules::last_source(&home), escaped(&site.dir));
     match &last {
         Some(_) => log::info!("{dir} gets the policy that it last had"),
@@ -126,7 +130,7 @@ fn last_policy(options: &MountOptions, top: &QuarantineDir, site: &Site) -> Opti
             "the policy that {dir} last had is gone or was another user's; give --policy to choose one"
         ),
     }
-    last
+    Ok(last)
 }
 
 pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
@@ -142,7 +146,7 @@ pub(super) fn mount(options: &MountOptions) -> Result<(Settings, Descriptors)> {
     let device = mountpoint::open_device()?;
     // A guard that is still ending would otherwise be taken for a process inside.
     let earlier = QuarantineDir::find(&root, &site.real).ok().flatten();
-    let last = earlier.as_ref().and_then(|top| last_policy(options, top, &site));
+    let last = earlier.as_ref().map_or(Ok(None), |top| last_policy(options, top, &site))?;
     let catalog = readers::catalog();
     let policy = last.as_ref().map_or_else(|| given.check(&catalog), |it| it.parse(&catalog))?;
     let host = policy.cluster.as_ref().map(own_name).transpose()?;

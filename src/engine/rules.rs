@@ -160,22 +160,13 @@ impl Rules {
     /// The policy that was last in force. A reader that cannot start is in doubt about everything.
     pub fn saved(quarantine: &QuarantineDir, site: &Site) -> Result<Self> {
         let quarantine = quarantine.own();
-        let read = |name| match quarantine.read(name) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-            bytes => bytes.cannot(format_args!("read the saved {name}")),
-        };
-        let (site, profile, bytes) = match (Mounted::read(quarantine), read(MOUNT_FILE)?) {
-            (Some(mounted), _) => {
+        let (site, profile, bytes) = match Mounted::read(quarantine) {
+            Some(mounted) => {
                 let bytes = mounted.policy(quarantine).cannot("read the saved policy")?;
                 let site = if mounted.site.real == site.real { &mounted.site } else { site };
                 (site.clone(), mounted.profile, bytes)
             }
-            (None, None) if read(POLICY_FILE)?.is_none() => (site.clone(), None, None),
-            (None, _) => fail!(
-                "{} is damaged or gone, so the profile is not known; mount again with --policy or \
-                 --profile, or reload a guard that is running",
-                escaped(&quarantine.path.join(MOUNT_FILE))
-            ),
+            None => Self::require_no_loss(quarantine).map(|()| (site.clone(), None, None))?,
         };
         let origin = quarantine.path.join(POLICY_FILE);
         let source = PolicySource::new(&origin, bytes.unwrap_or_default(), profile)?;
@@ -184,6 +175,24 @@ impl Rules {
             .inspect_err(|why| log::warn!("{why}"))
             .unwrap_or_default();
         Ok(Self::new(&source, policy, readers))
+    }
+
+    /// Fails if a policy has been saved, and what it was can no longer be told.
+    pub fn require_no_loss(quarantine: &QuarantineDir) -> Result<()> {
+        let quarantine = quarantine.own();
+        let read = |name| match quarantine.read(name) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            bytes => bytes.cannot(format_args!("read the saved {name}")),
+        };
+        if Mounted::read(quarantine).is_none() && read(MOUNT_FILE)?.or(read(POLICY_FILE)?).is_some()
+        {
+            fail!(
+                "{} is damaged or gone, so the profile is not known; mount again with --policy or \
+                 --profile, or reload a guard that is running",
+                escaped(&quarantine.path.join(MOUNT_FILE))
+            );
+        }
+        Ok(())
     }
 
     /// With no need of the readers' files.

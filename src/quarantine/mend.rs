@@ -6,7 +6,7 @@ use std::path::Path;
 use super::dir::{JOURNAL, LOCK};
 use super::mender::{Mender, PATIENCE};
 use super::notes::NOTES;
-use super::{Damage, Note, Quarantine, Tier};
+use super::{Damage, Entry, Note, Quarantine, Tier};
 use crate::sys::Dir;
 use crate::text;
 
@@ -33,7 +33,13 @@ impl Quarantine {
         .into_iter();
         present.extend(lesser.flatten().map(|it| Damage { is_problem: false, ..it }));
         present.extend(mender.read_receipts(home));
-        Tier::ALL.into_iter().for_each(|tier| self.drop_vanished(tier));
+        for tier in Tier::ALL {
+            // A job that removes old files takes this one first.
+            let oldest = self.index.lock().oldest(tier, None).next();
+            if oldest.is_some_and(|it| self.is_gone(&it)) {
+                self.drop_vanished(tier);
+            }
+        }
         copies.damage.set_present(present);
     }
 
@@ -46,32 +52,40 @@ impl Quarantine {
         all
     }
 
-    /// Forgets the entries whose files have been removed from outside, if the oldest is one. In a
-    /// cluster, that may be another host's doing.
-    fn drop_vanished(&self, tier: Tier) {
-        let oldest = self.index.lock().oldest(tier, None).next();
-        let is_gone = |stored: &Path| matches!(self.home.dir.find(stored), Ok(None));
-        if self.home.host.is_some()
-            || !oldest.is_some_and(|it| is_gone(&it.stored()) && self.is_current(&it))
-            || !self.scanned.is_over()
-        {
+    fn is_gone(&self, entry: &Entry) -> bool {
+        matches!(self.home.dir.find(entry.stored()), Ok(None)) && self.is_current(entry)
+    }
+
+    /// Forgets the entries whose files have been removed from outside. In a cluster, that may be
+    /// another host's doing.
+    pub fn drop_vanished(&self, tier: Tier) {
+        if self.home.host.is_some() || !self.scanned.is_over() {
             return;
         }
-        let mut count = 0;
+        let (mut count, mut first) = (0, None);
         for entry in self.entries(tier) {
             let mut folders = self.folders.lock();
-            if self.is_current(&entry) && is_gone(&entry.stored()) {
+            if self.is_gone(&entry) {
                 self.depart(&mut folders, &entry);
                 drop(folders);
                 count += 1;
+                first.get_or_insert(entry.clone());
                 if self.is_alarmed(&entry.incident().id) {
                     self.add_note(&entry.incident().id, Note::Missing, entry.path());
                 }
             }
         }
-        if count > 0 {
+        if let Some(first) = first {
             let entries = text::count(count, "entry", "entries");
-            let found = format_args!("has lost {entries}, which walguard did not remove");
+            let path = text::escaped(first.path());
+            let need = if tier == Tier::Unsafe {
+                ", so only a backup has what the daemon needs"
+            } else {
+                ""
+            };
+            let found = format_args!(
+                "has lost {entries} that walguard did not remove, starting with {path}{need}"
+            );
             let damage = Damage::note(&self.home.path.join(tier.folder()), found);
             self.home.report(Damage { is_problem: tier == Tier::Unsafe, ..damage });
         }

@@ -54,6 +54,7 @@ impl Healer<'_> {
         let mut healings = Vec::new();
         if quarantine.has_unsafe() {
             quarantine.scanned.wait_for_all()?;
+            quarantine.drop_vanished(Tier::Unsafe);
             healings = self.heal(quarantine.of_alarms(), RestoreRequest::WHOLE)?;
         }
         // These come last, since files may have been deleted from where they were moved to.

@@ -113,7 +113,12 @@ impl<'a> Loss<'a> {
             }
             Err(error) => {
                 let what = self.judged(tx).describe();
-                log::error!("{what} is refused, because the file cannot be saved: {error}");
+                let advice = if error.is_full() {
+                    "; make room, or use `walguard allow` if it is meant"
+                } else {
+                    ""
+                };
+                log::error!("{what} is refused, because the file cannot be saved: {error}{advice}");
                 Err(error)
             }
         }

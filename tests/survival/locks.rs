@@ -293,6 +293,14 @@ fn more_callers_can_wait_than_the_worker_has_threads() {
 }
 
 #[test]
+fn a_name_that_is_deleted_on_the_real_files_is_not_opened_from_the_cache() {
+    let (mnt, ..) = guarded(|_| &[]);
+    let script = "echo old > log; exec 3< log; rm $BASE/real/log; echo new >> log
+                  cat $BASE/real/log /proc/self/fd/3";
+    assert_eq!(mnt.sh(script).ok(), "new\nold");
+}
+
+#[test]
 fn sqlite_writers_on_the_mount_and_on_the_real_files_lose_nothing() {
     let script = r#"
         sqlite3 db "pragma journal_mode = $MODE; create table n(n); insert into n values (0); create table t(a)"

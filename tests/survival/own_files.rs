@@ -159,6 +159,16 @@ fn removed_folders_are_made_again_for_the_next_call() {
 }
 
 #[test]
+fn an_incident_that_has_lost_an_entry_is_not_healed_by_half() {
+    let scene = Scene::new();
+    scene.0.sh("echo x | tee a.taken > b.taken; rm a.taken b.taken").ok();
+    scene.behind_its_back("rm unsafe/*/b.taken", Signal::CONT);
+    scene.0.wg("check", &["--heal"]).exits(1).says("has lost 1 entry").says("b.taken");
+    assert_eq!(scene.0.safety(), "incomplete");
+    assert!(!scene.0.path("a.taken").exists());
+}
+
+#[test]
 fn a_removed_quarantine_is_made_again_and_its_lost_alarms_are_reported() {
     for then in [Signal::CONT, Signal::KILL] {
         let scene = Scene::new();
@@ -249,6 +259,7 @@ fn with_nothing_mounted_damage_is_named_and_the_next_mount_has_the_same_policy()
     scene.assert_no_report();
     scene.damage("mount.json", EMPTIED);
     scene.0.wg("check", &[]).exits(1).says("mount.json is damaged");
+    scene.0.wg("mount", &[]).exits(1).says("mount again with --policy");
     scene.mount();
     scene.assert_protects();
 }
