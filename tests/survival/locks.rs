@@ -301,6 +301,15 @@ fn a_name_that_is_deleted_on_the_real_files_is_not_opened_from_the_cache() {
 }
 
 #[test]
+fn a_lock_on_sqlites_index_shows_what_the_other_side_has_added_to_the_log() {
+    let (mnt, ..) = guarded(|_| &[]);
+    let script =
+        "touch db-shm; echo one > db-wal; stat db-wal >/dev/null; echo two >> $BASE/real/db-wal
+                  flock db-shm stat -c %s db-wal";
+    assert_eq!(mnt.sh(script).ok(), "8");
+}
+
+#[test]
 fn sqlite_writers_on_the_mount_and_on_the_real_files_lose_nothing() {
     let script = r#"
         sqlite3 db "pragma journal_mode = $MODE; create table n(n); insert into n values (0); create table t(a)"

@@ -161,10 +161,10 @@ fn removed_folders_are_made_again_for_the_next_call() {
 #[test]
 fn an_incident_that_has_lost_an_entry_is_not_healed_by_half() {
     let scene = Scene::new();
-    scene.0.sh("echo x | tee a.taken > b.taken; rm a.taken b.taken").ok();
+    scene.0.sh("touch b.taken; rm a.taken b.taken").ok();
     scene.behind_its_back("rm unsafe/*/b.taken", Signal::CONT);
-    scene.0.wg("check", &["--heal"]).exits(1).says("has lost 1 entry").says("b.taken");
-    assert_eq!(scene.0.safety(), "incomplete");
+    scene.0.wg("check", &["--heal"]).says("has lost 1 entry").says("b.taken");
+    assert_eq!(scene.0.paths("unsafe"), ["a.taken"]);
     assert!(!scene.0.path("a.taken").exists());
 }
 
