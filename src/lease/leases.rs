@@ -72,9 +72,13 @@ impl Leases {
         now: Timestamp,
         change: impl Fn(&mut Lease),
     ) -> io::Result<Option<Lease>> {
-        let live = || self.table.get(id).filter(|lease| lease.is_in_force(now));
-        self.change(|| live().map(|lease| amendment(&lease, &change)).into_iter().collect())?;
-        Ok(live())
+        let mut was_live = false;
+        self.change(|| {
+            let live = self.table.get(id).filter(|lease| lease.is_in_force(now));
+            was_live = live.is_some();
+            live.map(|lease| amendment(&lease, &change)).into_iter().collect()
+        })?;
+        Ok(self.table.get(id).filter(|_| was_live))
     }
 
     pub fn release(&self, id: &str) -> io::Result<Option<Lease>> {

@@ -21,6 +21,10 @@ impl World {
             // A mount needs some room, which its operator makes.
             self.disk.free();
             self.hosts[host].mount();
+            // It writes its card, and then the others read that.
+            self.hosts[host].do_chores();
+            self.wait(Duration::ZERO);
+            self.check();
         }
         machine.fault.set(fault);
         machine.has_struck.set(false);

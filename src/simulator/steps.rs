@@ -129,7 +129,9 @@ impl Event {
 
 impl Step {
     fn choose(random: &mut Rng, is_cluster: bool) -> Self {
-        let (log, entry, coin) = (Log(random.u8(..LOGS)), random.usize(..60), random.bool());
+        // Most is learnt when one step meets what another has left, so one log is the favourite.
+        let log = Log(random.u8(..2 * LOGS).saturating_sub(LOGS));
+        let (entry, coin) = (random.usize(..60), random.bool());
         let other = Log((log.0 + random.u8(1..LOGS)) % LOGS);
         let harm = [Harm::Unlink, Harm::Unlink, Harm::Truncate, Harm::Replace(other)][entry % 4];
         let time = Duration::from_secs([1, 15, 100, 700, 4000, 8000][random.usize(..6)]);
@@ -144,7 +146,7 @@ impl Step {
             (14, Self::StrangersHarm(log, harm)),
             (3, Self::StrangersWrite(log)),
             (2, Self::Wipe),
-            (4, Self::TakeLease(log, time)),
+            (4 + 4 * etcd, Self::TakeLease(log, time)),
             (2, Self::ReleaseLease(log)),
             (1, Self::Check),
             (2, Self::Heal),
@@ -161,7 +163,7 @@ impl Step {
             (1, Self::Upgrade),
             (1, Self::Remount),
             (1, Self::Reboot),
-            (3 * etcd, Self::LoseEtcd),
+            (5 * etcd, Self::LoseEtcd),
             (4 * etcd, Self::RegainEtcd),
             (2 * etcd, Self::LoseReply),
             (etcd, Self::WipeEtcd),

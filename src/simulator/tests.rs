@@ -12,7 +12,6 @@ use super::world::World;
 
 const SEEDS: Range<u64> = 0..1000;
 const STEPS: usize = 25;
-const FAILURES_SHOWN: usize = 10;
 
 /// Tells `note` of each event, and then of how it has left the world.
 fn run(seed: u64, mut note: impl FnMut(&dyn Fn() -> String)) {
@@ -56,8 +55,8 @@ fn every_promise_holds_whatever_happens() {
     }
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        let is_wanted = |seed: &u64| seeds.contains(seed) && failed.lock().len() < FAILURES_SHOWN;
-        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(is_wanted) {
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed))
+        {
             if catch_unwind(AssertUnwindSafe(|| run(seed, |_| {}))).is_err() {
                 println!("To replay that: WALGUARD_SEEDS={seed} cargo test --lib every_promise");
                 failed.lock().push(seed);
