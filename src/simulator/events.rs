@@ -134,7 +134,9 @@ impl World {
 
     fn check_alarms(&mut self, host: usize) -> io::Result<()> {
         let count = self.hosts[host].command(Command::Check)?["unsafe"].as_u64();
-        assert!(count > Some(0) || self.ledger.promised.is_empty(), "`check` sees no alarm");
+        // A host whose notice has been lost tells the others only with its next card.
+        let is_due = !(self.ledger.promised.is_empty() || self.is_cluster());
+        assert!(count > Some(0) || !is_due, "`check` sees no alarm");
         Ok(())
     }
 
