@@ -170,7 +170,11 @@ impl World {
             return;
         }
         self.time.set_clocks(by);
-        self.has_set_clocks = true;
+        // A worker that dies before it has saved one step takes the next for part of it.
+        if std::mem::replace(&mut self.has_set_clocks, true) {
+            self.ledger.in_grace.clear();
+            self.needs.crashes.values_mut().for_each(Term::doubt);
+        }
         self.needs.crashes.values_mut().for_each(Term::doubt_end);
         // A lease goes by the clock on other hosts, and after a boot.
         if self.is_cluster() || self.has_rebooted {

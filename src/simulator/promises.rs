@@ -68,10 +68,11 @@ pub fn check_nothing_displaced_is_lost(before: &Survey, after: &Survey) {
     assert!(lost.is_empty(), "the commits {lost:?} were in DIR, and the guard has not kept them");
 }
 
-/// For a host that has caught up: it knows of just the entries and the leases that there are.
+/// Once it has caught up, a host knows of just the entries and the leases that there are.
 pub fn check_knowledge(host: &Host, survey: &Survey, needs: &Needs, now: Duration) {
     host.run(|worker| {
         let (volume, name) = (&worker.volume, host.number);
+        volume.catch_up();
         let entries = volume.quarantine.all(|entry| !entry.is_dir);
         let known: BTreeSet<PathBuf> = entries.iter().map(|entry| entry.stored()).collect();
         assert_eq!(known, survey.stored.keys().cloned().collect(), "the index of host {name}");
